@@ -1,0 +1,39 @@
+PYTHON ?= python3
+CONFIG ?= etc/contour-node.ini
+TEMPLATE ?= head-neck
+BIN := .venv/bin
+INSTALLED := .venv/installed
+PEERS := .venv-peers
+
+.PHONY: install run demo test lint bench agreement
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: install
+	$(BIN)/contour-node serve -c "$(CONFIG)"
+
+demo: install
+	$(BIN)/contour-node demo -t "$(TEMPLATE)" $(if $(DICOM),"$(DICOM)") $(if $(SERIES),--series "$(SERIES)")
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The tools that we compare with need another torch, so they get an environment of their own.
+$(PEERS)/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: install $(PEERS)/installed
+	$(BIN)/python -m benchmarks $(ONLY)
