@@ -1,0 +1,1 @@
+"""Geometry, and the way from DICOM files to a checked volume."""

@@ -1,0 +1,37 @@
+"""The DICOM objects and encodings that count as input."""
+
+from pydicom import uid
+from pydicom.pixels import get_decoder
+
+MODALITY_OF_CLASS = {
+    uid.CTImageStorage: "CT",
+    uid.EnhancedCTImageStorage: "CT",
+    uid.LegacyConvertedEnhancedCTImageStorage: "CT",
+    uid.MRImageStorage: "MR",
+    uid.EnhancedMRImageStorage: "MR",
+    uid.LegacyConvertedEnhancedMRImageStorage: "MR",
+}
+
+# In order of preference. GDCM can end the process on a damaged stream, so it decodes only
+# what nothing else can.
+DECODER_OF_SYNTAX = {
+    uid.ExplicitVRLittleEndian: "",
+    uid.ImplicitVRLittleEndian: "",
+    uid.ExplicitVRBigEndian: "",
+    uid.JPEGLSLossless: "pyjpegls",
+    uid.JPEGLosslessSV1: "gdcm",
+    uid.JPEGLossless: "gdcm",
+    uid.JPEG2000Lossless: "pylibjpeg",
+    uid.HTJ2KLossless: "pylibjpeg",
+    uid.HTJ2KLosslessRPCL: "pylibjpeg",
+    uid.RLELossless: "pydicom",
+    uid.JPEG2000: "pylibjpeg",  # archives use it for reversible compression too
+}
+
+
+def decodable_syntaxes() -> list[uid.UID]:
+    return [
+        syntax
+        for syntax, plugin in DECODER_OF_SYNTAX.items()
+        if not plugin or plugin in get_decoder(syntax).available_plugins
+    ]

@@ -1,0 +1,180 @@
+"""Nodes on loopback: one that a test steps by hand, and one that runs as users run it."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+from contour_node.config.sections import DestinationKeys
+from contour_node.config.settings import load_settings
+from contour_node.node import client
+from contour_node.node.listener import Listener
+from contour_node.node.sender import Sender
+from contour_node.node.stand_in import LOOPBACK, free_port
+from contour_node.node.worker import Worker
+from contour_node.store.audit import parse_line
+from contour_node.store.audit_file import export_audit
+from contour_node.store.listing import list_jobs
+from contour_node.store.store import Store
+from tests.support.tools import contour_node, tool
+
+QUIET = 20
+INI = """
+[node]
+port = {port}
+quiet_seconds = {quiet}
+min_free_gb = 0
+{node}
+[source:ct]
+ae_title = CTSIM
+host = 127.0.0.1
+{sections}
+[route:body]
+called_ae = CONTOUR
+template = body
+destinations = tps
+[destination:tps]
+ae_title = TPS
+host = 127.0.0.1
+port = {tps_port}
+{tps}
+"""
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def answers(port, calling="CTSIM"):
+    try:
+        client.echo(calling, peer(port))
+    except client.PeerError:
+        return False
+    return True
+
+
+def peer(port, called="CONTOUR"):
+    return DestinationKeys(ae_title=called, host=LOOPBACK, port=port)
+
+
+class Clock:
+    def __init__(self):
+        self.now = 1.8e9
+
+    def __call__(self):
+        self.now += 1e-4
+        return self.now
+
+
+class _Configured:
+    def __init__(self, folder, tps_port, quiet=QUIET, node="", sections="", tps=""):
+        self.port, self.config, self.data_dir = free_port(), folder / "node.ini", folder / "var"
+        self.config.write_text(
+            INI.format(
+                port=self.port,
+                tps_port=tps_port,
+                quiet=quiet,
+                node=node,
+                sections=sections,
+                tps=tps,
+            )
+        )
+
+    def events(self, name=None):
+        log = self.data_dir / "audit.log"
+        events = map(parse_line, log.read_text().splitlines() if log.exists() else [])
+        return [event for event in events if name in (None, event["event"])]
+
+
+class SteppedNode(_Configured):
+    """Real roles, sockets and database, but time moves only when the test says so."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.clock = Clock()
+        self.settings = load_settings(self.config, to_serve=True)
+        self.store = Store(self.data_dir, self.clock)
+        self.worker = Worker(self.settings, self.store, "worker")
+        self.sender = Sender(self.settings, self.store, "sender")
+        self.listen()
+
+    def listen(self):
+        self.listener = Listener(self.settings, self.store, "listener")
+        threading.Thread(target=self.listener.server.serve_forever, args=(0.01,)).start()
+
+    def close(self):
+        self.listener.server.shutdown()
+
+    @contextmanager
+    def association(self, paths, called="CONTOUR", calling="CTSIM"):
+        before = set(self.listener.server.active_associations)
+        with client.associate(
+            calling, peer(self.port, called), client.storage_contexts(paths)
+        ) as open_one:
+            ours = set(self.listener.server.active_associations) - before
+            yield open_one
+        for association in ours:
+            association.join()
+
+    def push(self, paths, abort=False, **titles):
+        with self.association(paths, **titles) as association:
+            for path in paths:
+                client.store(association, path)
+            if abort:
+                association.abort()
+
+    def advance(self, seconds=0):
+        """Let time pass, and every role do what is due."""
+        self.clock.now += seconds
+        self.listener.settle()
+        while self.worker.run_one():
+            pass
+        for destination in self.settings.destinations.values():
+            while self.sender.send_one(destination):
+                pass
+
+    def jobs(self):
+        return list_jobs(self.store)
+
+    def job(self):
+        (only,) = self.jobs()
+        return only
+
+    def events(self, name=None):
+        export_audit(self.store)
+        return super().events(name)
+
+
+class RunningNode(_Configured):
+    def __enter__(self):
+        command = [sys.executable, "-m", "contour_node", "serve", "-c", self.config]
+        self.process = subprocess.Popen(command)
+        wait_for(lambda: answers(self.port))
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+
+    def jobs(self):
+        return json.loads(contour_node("jobs", "-c", self.config, "--json").stdout)
+
+
+@contextmanager
+def storescp(folder, *options):
+    """DCMTK as the planning system; yields its port."""
+    folder.mkdir()
+    port = free_port()
+    process = subprocess.Popen([tool("storescp"), *options, "-od", folder, str(port)])
+    try:
+        wait_for(lambda: answers(port))
+        yield port
+    finally:
+        process.terminate()
+        process.wait()
