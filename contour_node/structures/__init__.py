@@ -1,0 +1,1 @@
+"""Masks, their algebra, their outlines and their checks."""

@@ -1,0 +1,101 @@
+import pytest
+
+from contour_node.errors import HoldError
+from contour_node.structures.checks import findings, require_right_side
+from contour_node.structures.cleaning import fill_holes, largest_piece, one_side
+from contour_node.structures.mask import Mask
+from contour_node.structures.names import partner_of, require_valid_name, side_of
+from contour_node.structures.nomenclature import term_for, terms
+from tests.support.phantoms import POSITIONS, ball, grid
+
+GRID = grid((20, 60, 60), (4, 4, 4), POSITIONS["FFP"])
+# Off centre, so that x = 0 is no guide to the sides.
+BODY = ball(GRID, (40, 0, 0), (70, 60, 400))
+
+
+def at(x, z=0, radius=10):
+    return ball(GRID, (x, 0, z), radius)
+
+
+@pytest.mark.parametrize(
+    ("masks", "cause"),
+    [
+        ({"Kidney_L": at(10), "Kidney_R": at(70)}, "right of Kidney_R"),
+        ({"Kidney_L": at(12), "Kidney_R": at(10)}, "on top of Kidney_R"),
+        ({"Kidney_L": at(20), "Kidney_R": Mask.empty(GRID)}, "right of the body's midline"),
+        ({"Kidney_R_AI": at(60)}, "left of the body's midline"),
+    ],
+)
+def test_a_wrong_side_holds(masks, cause):
+    with pytest.raises(HoldError, match=cause):
+        require_right_side(next(iter(masks)), masks, BODY)
+
+
+@pytest.mark.parametrize(
+    ("mask", "expected"),
+    [
+        (at(40), []),
+        (Mask.empty(GRID), ["is empty and was left out"]),
+        (at(40, -14) | at(40, 14), ["skips 2 slices"]),
+        (at(40, radius=12) | at(80, radius=4), ["has 1 stray islands"]),
+        (at(-30), ["cc outside the body"]),
+        (at(40, radius=20), ["outside the usual 2 to 12"]),
+        (at(40, 34), ["is cut off by the end of the scan"]),
+    ],
+)
+def test_each_finding(mask, expected):
+    found = list(findings(mask, BODY, (2, 12), frozenset()))
+    assert len(found) == len(expected)
+    assert all(part in text for part, text in zip(expected, found, strict=True))
+
+
+def test_cleaning():
+    assert largest_piece(at(10) | at(70, radius=14)).same_as(at(70, radius=14))
+    assert fill_holes(at(40, radius=20) - at(40)).same_as(at(40, radius=20))
+
+
+def test_splitting_keeps_pieces_whole_and_cuts_only_what_straddles():
+    left, right = at(50, radius=14), at(10)
+    assert one_side(left | right, BODY, "L").same_as(left)
+    assert one_side(left | right, BODY, "R").same_as(right)
+    half = one_side(at(40, radius=20), BODY, "L")
+    assert half.volume_cc == at(40, radius=20).volume_cc / 2
+    assert half.centroid_lps[0] > 45
+
+
+def test_sides_in_names():
+    names = ("Lung_L", "OpticNrv_PRV03_R", "Lung L", "femur_left", "Larynx", "VB_L5", "Lung_R^L")
+    assert list(map(side_of, names)) == ["L", "R", "L", "L", None, None, "R"]
+    assert partner_of("Parotid_L_AI") == "Parotid_R_AI"
+
+
+# From the TG-263 worksheet, written out again on purpose.
+FMA_LEFT_RIGHT = {
+    "Eye": (12515, 12514),
+    "Lens": (58243, 58242),
+    "OpticNrv": (50878, 50875),
+    "Parotid": (59798, 59797),
+    "Glnd_Submand": (59803, 59802),
+    "Lung": (7310, 7309),
+    "Breast": (321497, 321496),
+    "Kidney": (7205, 7204),
+    "Femur_Head": (32843, 32842),
+    "Bone_Pelvic": (20227, 20226),
+    "Hippocampus": (275024, 275022),
+}
+
+
+def test_every_sided_code_agrees_with_its_suffix():
+    sided = {name for name in terms() if side_of(name)}
+    assert sided == {f"{stem}_{side}".lower() for stem in FMA_LEFT_RIGHT for side in "LR"}
+    for stem, expected in FMA_LEFT_RIGHT.items():
+        left, right = term_for(f"{stem}_L"), term_for(f"{stem}_R")
+        assert (int(left.fma), int(right.fma)) == expected
+        assert left.sct == right.sct
+        assert left.color != right.color
+    assert all(map(require_valid_name, terms()))
+
+
+def test_types_of_derived_names():
+    names = ("Body", "SpinalCord_PRV05", "PTV_Eval", "Parotids")
+    assert [term_for(name).type for name in names] == ["EXTERNAL", "AVOIDANCE", "PTV", "ORGAN"]
