@@ -1,0 +1,1 @@
+"""Model manifests and installed models. Imports no torch."""

@@ -1,0 +1,1 @@
+"""INI files to typed settings, templates and routes."""

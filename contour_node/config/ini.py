@@ -1,0 +1,109 @@
+"""Reading INI files as people save them, and wording what is wrong in them."""
+
+import configparser
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from contour_node.errors import ConfigError
+
+MAX_FILE_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Section:
+    """`[kind:name]`, both in lower case. Keys are as typed."""
+
+    file: Path
+    kind: str
+    name: str
+    values: dict[str, str]
+    mistakes: list[str] = field(repr=False)  # shared by all that is read together
+
+    def complain(self, key: str, problem: str) -> None:
+        header = f"[{self.kind}:{self.name}]" if self.name else f"[{self.kind}]"
+        self.mistakes.append(f"{self.file}: {header}{f' {key}' if key else ''}: {problem}")
+
+    def plain(self) -> dict[str, str]:
+        return {key.lower(): value for key, value in self.values.items() if "." not in key}
+
+    def dotted(self, *prefixes: str) -> dict[str, str]:
+        """`match.Modality` comes back as `Modality`."""
+        split = [(key.partition("."), value) for key, value in self.values.items()]
+        return {
+            rest.strip(): value
+            for (prefix, dot, rest), value in split
+            if dot and prefix.strip().lower() in prefixes
+        }
+
+    def allow_prefixes(self, *prefixes: str) -> None:
+        for key in self.values:
+            prefix, dot, rest = key.partition(".")
+            if dot and prefix.strip().lower() not in prefixes:
+                choices = [f"{known}.{rest}" for known in prefixes]
+                self.complain(key, f"unknown key; {suggest(key, choices)}")
+
+
+def read_sections(path: Path, mistakes: list[str]) -> list[Section]:
+    parser = configparser.ConfigParser(
+        interpolation=None, inline_comment_prefixes=(";", "# "), default_section=""
+    )
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_file(_lines(path), source=str(path))
+    except configparser.MissingSectionHeaderError as error:
+        raise ConfigError([f"{path}, line {error.lineno}: put a [section] above this."]) from error
+    except configparser.ParsingError as error:
+        mistakes += [
+            f"{path}, line {number}: expected `key = value` or `[section]`, found {line}"
+            for number, line in error.errors
+        ]
+    except (configparser.DuplicateSectionError, configparser.DuplicateOptionError) as error:
+        what = f"[{error.section}] {getattr(error, 'option', '')}".strip()
+        raise ConfigError(
+            [f"{path}, line {error.lineno}: {what}: given twice; keep one."]
+        ) from error
+    sections: dict[tuple[str, str], Section] = {}
+    for header in parser.sections():
+        kind, _, name = (part.strip() for part in header.lower().partition(":"))
+        values = {key: _unquoted(value.strip()) for key, value in parser[header].items()}
+        section = Section(path, kind, name, values, mistakes)
+        if sections.setdefault((kind, name), section) is not section:
+            section.complain("", "given twice; keep one.")
+        seen: dict[str, str] = {}
+        for key in values:
+            if seen.setdefault(key.lower().replace(" ", ""), key) != key:
+                section.complain(key, "given twice; keep one.")
+    return list(sections.values())
+
+
+def split_list(text: str) -> list[str]:
+    return [item for part in text.split(",") if (item := _unquoted(part.strip()))]
+
+
+def suggest(typed: str, choices: Iterable[str]) -> str:
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(typed.lower(), by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]}?"
+    if not by_lower:
+        return "there is none to choose from here."
+    return f"choose from {', '.join(list(by_lower.values())[:30])}{', ...' * (len(by_lower) > 30)}."
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ConfigError([f"{path}: larger than {MAX_FILE_BYTES} bytes, so not an INI file."])
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ConfigError([f"{path}: this is not UTF-8 text; save it as UTF-8."]) from error
+    except OSError as error:
+        raise ConfigError([f"{path}: {error.strerror}."]) from error
+    # Unindented, since a stray space would make a line part of the value above it.
+    return [line.strip() for line in text.split("\n")]
+
+
+def _unquoted(value: str) -> str:
+    is_quoted = len(value) > 1 and value[0] in "\"'" and value.find(value[0], 1) == len(value) - 1
+    return value[1:-1].strip() if is_quoted else value

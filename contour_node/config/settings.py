@@ -1,0 +1,195 @@
+"""A node's whole configuration, checked across its sections."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from contour_node import BUNDLED
+from contour_node.catalogue.installed import Models
+from contour_node.config.ini import Section, read_sections, split_list, suggest
+from contour_node.config.routing import Route, read_route
+from contour_node.config.sections import DestinationKeys, NodeKeys, SourceKeys, read_keys
+from contour_node.config.templates import Template, check_sources, read_template, template_of_model
+from contour_node.errors import ConfigError
+from contour_node.rt.structure_set import Dialect
+from contour_node.structures.names import require_valid_name, side_of
+
+_NAMED_KINDS = ("source", "destination", "route", "template")
+
+
+@dataclass(frozen=True)
+class Destination:
+    name: str
+    keys: DestinationKeys
+    dialect: Dialect
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: NodeKeys
+    data_dir: Path
+    sources: list[SourceKeys]
+    destinations: dict[str, Destination]
+    routes: list[Route]
+    templates: dict[str, Template]
+    mistakes: list[str]
+
+    @property
+    def models(self) -> Models:
+        return Models(self.data_dir / "models")
+
+    @property
+    def called_titles(self) -> set[str]:
+        titles = [title for route in self.routes for title in route.keys.called_ae]
+        return {title.upper() for title in (self.node.ae_title, *titles)}
+
+    def template(self, name: str) -> Template:
+        """A template whose models are all installed. A model's name is a template too."""
+        template = self.find_template(name.lower())
+        if isinstance(template, str):
+            raise ConfigError([template])
+        self.mistakes.clear()
+        check_sources(template, self.models)
+        if self.mistakes:
+            raise ConfigError(list(self.mistakes))
+        return template
+
+    def find_template(self, name: str) -> Template | str:
+        if name in self.templates:
+            return self.templates[name]
+        if name in self.models.folders():
+            return template_of_model(self.models.get(name).manifest)
+        hint = suggest(name, [*self.templates, *self.models.folders()])
+        return f"there is no template {name}; {hint}"
+
+
+def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
+    """Raises ConfigError with every mistake. With no file: defaults and the user's models."""
+    mistakes: list[str] = []
+    own = read_sections(path, mistakes) if path else []
+    for section in own:
+        _check_header(section)
+    by_kind = {kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS}
+    node_section = next(
+        (s for s in own if s.kind == "node"), Section(path or Path(), "node", "", {}, mistakes)
+    )
+    for section in (node_section, *by_kind["source"]):
+        section.allow_prefixes()
+    node = read_keys(node_section, NodeKeys) or NodeKeys.model_validate({})
+    folder = path.absolute().parent if path else Path()
+    settings = Settings(
+        node,
+        folder / node.data_dir.expanduser() if path else _user_data_dir(),
+        [keys for s in by_kind["source"] if (keys := read_keys(s, SourceKeys))],
+        {s.name: each for s in by_kind["destination"] if (each := _read_destination(s))},
+        [route for s in by_kind["route"] if (route := read_route(s))],
+        _read_templates([folder / file for file in node.templates], by_kind["template"], mistakes),
+        mistakes,
+    )
+    for section in by_kind["route"]:
+        _check_route(section, settings, by_kind["destination"], to_serve)
+    if to_serve and not by_kind["route"]:
+        mistakes.append(f"{path}: no route; add a [route:NAME] with a template and destinations.")
+    if not by_kind["source"] and not _is_loopback(node.bind):
+        node_section.complain(
+            "bind", "other machines could connect, so list them: add a [source:NAME] section."
+        )
+    if mistakes:
+        raise ConfigError(list(dict.fromkeys(mistakes)))
+    return settings
+
+
+def _user_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "contour-node"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _check_header(section: Section) -> None:
+    if section.kind not in ("node", *_NAMED_KINDS):
+        headers = ["node", *(f"{kind}:{section.name or 'NAME'}" for kind in _NAMED_KINDS)]
+        typed = f"{section.kind}:{section.name}".rstrip(":")
+        section.complain("", f"unknown section; {suggest(typed, headers)}")
+    elif section.kind == "node" and section.name:
+        section.complain("", "this section has no name; write [node].")
+    elif section.kind != "node" and not section.name:
+        section.complain("", f"give it a name: [{section.kind}:NAME].")
+
+
+def _read_templates(
+    files: list[Path], own: list[Section], mistakes: list[str]
+) -> dict[str, Template]:
+    """A later template replaces an earlier one of the same name."""
+    paths = [BUNDLED / "etc" / "templates.ini", *files]
+    templates: dict[str, Template] = {}
+    for section in (*(s for path in paths for s in read_sections(path, mistakes)), *own):
+        if section.kind == "template" and section.name:
+            templates[section.name] = read_template(section, templates)
+        else:
+            section.complain("", "only [template:NAME] sections belong in this file.")
+    return templates
+
+
+def _read_destination(section: Section) -> Destination | None:
+    section.allow_prefixes("rename")
+    renames = section.dotted("rename")
+    for ours, theirs in renames.items():
+        try:
+            require_valid_name(theirs)
+            if {side_of(ours), side_of(theirs)} == {"L", "R"}:
+                raise ValueError(f"{theirs} names the other side; check both names")
+        except ValueError as error:
+            section.complain(f"rename.{ours}", f"{error}.")
+    keys = read_keys(section, DestinationKeys)
+    by_lower = {ours.lower(): theirs for ours, theirs in renames.items()}
+    if keys is None:
+        return None
+    return Destination(section.name, keys, Dialect(keys.holes, keys.codes, by_lower))
+
+
+def _check_route(
+    section: Section, settings: Settings, destinations: list[Section], to_serve: bool
+) -> None:
+    """From the text as typed, so that a mistake in another key hides none of these."""
+    given, by_name = section.plain(), {each.name: each for each in destinations}
+    names = split_list(given.get("destinations", "").lower())
+    for name in names:
+        if name not in by_name:
+            section.complain("destinations", f"no [destination:{name}]; {suggest(name, by_name)}")
+        elif names.count(name) > 1:
+            section.complain("destinations", f"{name} is listed twice; keep one.")
+    if not to_serve or "template" not in given:  # its model may be about to be installed
+        return
+    template = settings.find_template(given["template"].lower())
+    if isinstance(template, str):
+        section.complain("template", template)
+        return
+    check_sources(template, settings.models)
+    modalities = {"CT", "MR"} & set(split_list(given.get("modality", "").upper()))
+    if template.modality and modalities - {template.modality}:
+        section.complain("modality", f"{template.name} is for {template.modality}; name only that.")
+    for name in set(names) & set(settings.destinations):
+        _check_renames(by_name[name], settings.destinations[name].dialect, template, settings)
+
+
+def _check_renames(
+    section: Section, dialect: Dialect, template: Template, settings: Settings
+) -> None:
+    found = [settings.find_template(route.keys.template) for route in settings.routes]
+    every = [*settings.templates.values(), *(t for t in found if isinstance(t, Template)), template]
+    known = {entry.name.lower(): entry.name for each in every for entry in each.sent}
+    sent_as = [dialect.name_for(entry.name).lower() for entry in template.sent]
+    for ours, theirs in section.dotted("rename").items():
+        if ours.lower() not in known:
+            hint = suggest(ours, known.values())
+            section.complain(f"rename.{ours}", f"no template has this structure; {hint}")
+        elif sent_as.count(theirs.lower()) > 1:
+            section.complain(
+                f"rename.{ours}", f"{template.name} would have two {theirs}; choose another name."
+            )

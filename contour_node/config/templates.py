@@ -1,0 +1,197 @@
+"""Templates: which structures to draw, from what, and how they are shown."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+from contour_node.catalogue.installed import Models
+from contour_node.catalogue.manifest import Manifest
+from contour_node.config.ini import Section, split_list, suggest
+from contour_node.config.sections import TemplateKeys, read_keys
+from contour_node.errors import ContourNodeError
+from contour_node.structures.expressions import Expression, Name, names_in, parse
+from contour_node.structures.names import require_valid_name, side_of
+from contour_node.structures.nomenclature import Check, Color, RoiType, Term, term_for
+
+IMAGE = "image"
+IMAGE_LABELS = {"Body": ("CT", "MR"), "Lung_L": ("CT",), "Lung_R": ("CT",), "Bone": ("CT",)}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    expression: Expression
+    term: Term
+    section: Section | None = None
+    is_sent: bool = True
+    skipped_checks: frozenset[Check] = frozenset()
+
+    @property
+    def key(self) -> str:
+        return f"{'structure' if self.is_sent else 'helper'}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Template:
+    name: str
+    modality: str | None
+    entries: dict[str, Entry]  # by name in lower case, each after those that it is made from
+
+    @property
+    def sent(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.is_sent]
+
+    def leaves(self, entry: Entry) -> list[Name]:
+        """The model and image labels that an entry comes down to."""
+        names, found = list(names_in(entry.expression)), {}
+        while names:
+            if (name := names.pop()) not in found:
+                found[name] = None
+                if not name.source:
+                    names += names_in(self.entries[name.label.lower()].expression)
+        return [name for name in found if name.source]
+
+    def labels_by_model(self) -> dict[str, set[str]]:
+        wanted: dict[str, set[str]] = {}
+        for entry in self.sent:
+            for name in self.leaves(entry):
+                if name.source != IMAGE:
+                    wanted.setdefault(name.source, set()).add(name.label.lower())
+        return wanted
+
+
+def template_of_model(manifest: Manifest) -> Template:
+    entries = [
+        Entry(name, Name(name, manifest.name), term_for(name)) for name in manifest.label_names
+    ]
+    return Template(manifest.name, manifest.modality, {e.name.lower(): e for e in entries})
+
+
+def read_template(section: Section, earlier: dict[str, Template]) -> Template:
+    section.allow_prefixes("structure", "helper", "color", "colour", "type", "skip_checks")
+    if not (section.name.isascii() and section.name.isprintable()) or "\\" in section.name:
+        section.complain("", "the name goes into DICOM, so keep it to ASCII without backslashes.")
+    keys = read_keys(section, TemplateKeys) or TemplateKeys.model_validate({})
+    modality: str | None = keys.modality
+    entries: dict[str, Entry] = {}
+    for parent in keys.extends:
+        if parent in earlier:
+            entries |= earlier[parent].entries
+            modality = modality or earlier[parent].modality
+        else:
+            section.complain("extends", f"no template {parent} above; {suggest(parent, earlier)}")
+    entries |= {entry.name.lower(): entry for entry in _own_entries(section)}
+    _apply_styles(section, entries)
+    template = Template(section.name, modality, _in_order(section, entries))
+    if not template.sent:
+        section.complain("", "no structures; add one, such as `structure.Body = image:Body`.")
+    if len(outer := [e.name for e in template.sent if e.term.type == "EXTERNAL"]) > 1:
+        section.complain(f"type.{outer[1]}", f"{outer[0]} is EXTERNAL already; use ORGAN.")
+    return template
+
+
+def check_sources(template: Template, models: Models) -> None:
+    """Complain of each label that no installed model, or no image rule, provides."""
+    missing: set[str] = set()
+    for entry in template.entries.values():
+        for name in names_in(entry.expression):
+            if entry.section and name.source and name.source not in missing:
+                try:
+                    problem = _source_problem(name, template.modality, models)
+                except ContourNodeError as error:
+                    missing.add(name.source)
+                    problem = str(error)
+                if problem:
+                    entry.section.complain(entry.key, problem)
+
+
+def _source_problem(name: Name, modality: str | None, models: Models) -> str:
+    offered = IMAGE_LABELS
+    if name.source != IMAGE:
+        manifest = models.get(name.source).manifest
+        offered = dict.fromkeys(manifest.label_names, (manifest.modality,))
+    modalities = {label.lower(): each for label, each in offered.items()}.get(name.label.lower())
+    if modalities is None:
+        return f"{name.source} has no {name.label}; {suggest(name.label, offered)}"
+    if modality and modality not in modalities:
+        return (
+            f"{name.source}:{name.label} is for {modalities[0]}, and the template for {modality}."
+        )
+    return ""
+
+
+def _own_entries(section: Section) -> Iterator[Entry]:
+    helpers = section.dotted("helper")
+    for name, text in section.dotted("structure", "helper").items():
+        entry = Entry(name, Name("Body", IMAGE), term_for(name), section, name not in helpers)
+        try:
+            if entry.is_sent:
+                require_valid_name(name)
+            entry = replace(entry, expression=parse(text))
+        except ValueError as error:
+            section.complain(entry.key, f"{error}.")
+        sides = {side_of(each.label) for each in names_in(entry.expression)}
+        if len(sides) == 1 and len({*sides, side_of(name)} - {None}) == 2:
+            section.complain(entry.key, f"{name} is made from the other side; check the names.")
+        yield entry
+
+
+def _apply_styles(section: Section, entries: dict[str, Entry]) -> None:
+    styles: dict[str, Callable[[Entry, str], Entry]] = {
+        "color": lambda e, text: replace(e, term=replace(e.term, color=_color(text))),
+        "type": lambda e, text: replace(e, term=replace(e.term, type=_one_of(text, RoiType))),
+        "skip_checks": lambda e, text: replace(
+            e, skipped_checks=frozenset(_one_of(check, Check) for check in split_list(text))
+        ),
+    }
+    for prefix, style in (styles | {"colour": styles["color"]}).items():
+        for name, text in section.dotted(prefix).items():
+            try:
+                if name.lower() not in entries:
+                    known = [entry.name for entry in entries.values()]
+                    raise ValueError(f"no such structure; {suggest(name, known)}")
+                entries[name.lower()] = style(entries[name.lower()], text)
+            except ValueError as error:
+                section.complain(f"{prefix}.{name}", str(error))
+
+
+def _color(text: str) -> Color:
+    parts = text.replace(",", " ").split()
+    try:
+        red, green, blue = bytes.fromhex(text[1:]) if text[:1] == "#" else bytes(map(int, parts))
+    except ValueError:
+        raise ValueError("give red, green and blue from 0 to 255, such as 255, 128, 0.") from None
+    return red, green, blue
+
+
+def _one_of(text: str, literal: Any) -> Any:
+    for choice in get_args(literal):
+        if choice.lower() == text.lower():
+            return choice
+    raise ValueError(f"{text!r} is unknown; {suggest(text, get_args(literal))}")
+
+
+def _in_order(section: Section, entries: dict[str, Entry]) -> dict[str, Entry]:
+    """As listed, except that an entry waits for those that it is made from."""
+    ordered: dict[str, Entry] = {}
+    begun: set[str] = set()
+
+    def place(entry: Entry) -> None:
+        begun.add(entry.name.lower())
+        for name in (each.label for each in names_in(entry.expression) if not each.source):
+            if name.lower() not in entries:
+                hint = suggest(name, [each.name for each in entries.values()])
+                spaces = " Put spaces around a minus sign." * ("-" in name)
+                section.complain(entry.key, f"no structure {name} here; {hint}{spaces}")
+            elif name.lower() not in begun:
+                place(entries[name.lower()])
+            elif name.lower() not in ordered:
+                section.complain(
+                    entry.key, f"made from itself, by way of {name}; break the circle."
+                )
+        ordered[entry.name.lower()] = entry
+
+    for key, entry in entries.items():
+        if key not in begun:
+            place(entry)
+    return ordered
