@@ -1,0 +1,150 @@
+"""From a series and a template to a structure set. Knows no database and no socket."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, reduce
+from operator import and_, or_, sub
+from typing import TYPE_CHECKING
+
+from contour_node.catalogue.installed import Model, Models
+from contour_node.config.templates import IMAGE, Entry, Template
+from contour_node.errors import HoldError
+from contour_node.imaging.series import Series
+from contour_node.imaging.volume import Volume
+from contour_node.rt.structure_set import Structure, StructureSet
+from contour_node.structures import cleaning, margins
+from contour_node.structures.body import find_body
+from contour_node.structures.bone import find_bone
+from contour_node.structures.checks import findings, require_right_side
+from contour_node.structures.expressions import Expression, Name, Operation
+from contour_node.structures.lungs import find_lungs
+from contour_node.structures.mask import Mask
+
+if TYPE_CHECKING:
+    from contour_node.inference.engine import Engine
+
+_BOOLEANS = {"union": or_, "intersection": and_, "difference": sub}
+
+
+class Pipeline:
+    """Keeps its networks loaded from one series to the next."""
+
+    def __init__(self, models: Models, device: str) -> None:
+        self._models, self._device = models, device
+
+    @cached_property
+    def engine(self) -> Engine:
+        from contour_node.inference.engine import Engine  # noqa: PLC0415 - `body` needs no torch
+
+        return Engine(self._device)
+
+    def load_models(self, template: Template) -> None:
+        for name in template.labels_by_model():
+            self.engine.load(self._models.get(name))
+
+    def contour(self, series: Series, template: Template) -> StructureSet:
+        """Raises HoldError where the result could not be trusted."""
+        volume, wanted = series.volume, template.labels_by_model()
+        if template.modality not in (None, volume.modality):
+            raise HoldError(
+                f"The series is {volume.modality}, and {template.name} is for {template.modality}."
+            )
+        models = {name: self._models.get(name) for name in wanted}
+        for model in models.values():
+            _require_in_range(volume, model)
+        drawing = _Drawing(volume, template)
+        for name, model in models.items():
+            found = self.engine.segment(model, volume, drawing.body, wanted[name])
+            drawing.labels |= {(name, label.lower()): mask for label, mask in found.items()}
+        structures = _checked(drawing, template, models)
+        if not any(structure.mask for structure in structures):
+            raise HoldError(f"None of the structures of {template.name} was found in the series.")
+        return StructureSet(series, template.name, structures, tuple(map(str, models.values())))
+
+
+class _Drawing:
+    """Works out the formulas of a template on one volume, each part once."""
+
+    def __init__(self, volume: Volume, template: Template) -> None:
+        self._volume, self._template = volume, template
+        self.body = find_body(volume)
+        if not self.body:
+            raise HoldError("No patient was found in the images.")
+        self.labels = {(IMAGE, "body"): self.body}
+
+    def evaluate(self, expression: Expression) -> Mask:
+        if isinstance(expression, Operation):
+            return self._apply(expression, [self.evaluate(each) for each in expression.operands])
+        key = expression.source, expression.label.lower()
+        if key not in self.labels:
+            if expression.source:
+                self._find_in_image(expression)
+            else:
+                self.labels[key] = self.evaluate(self._template.entries[key[1]].expression)
+        return self.labels[key]
+
+    def _find_in_image(self, name: Name) -> None:
+        if self._volume.modality != "CT":
+            raise HoldError(f"{name.label} is found by its Hounsfield units, so it needs a CT.")
+        if name.label.lower() == "bone":
+            self.labels[IMAGE, "bone"] = find_bone(self._volume, self.body)
+        else:
+            lungs = find_lungs(self._volume, self.body)
+            self.labels[IMAGE, "lung_l"], self.labels[IMAGE, "lung_r"] = lungs
+
+    def _apply(self, operation: Operation, masks: list[Mask]) -> Mask:
+        if operation.function in _BOOLEANS:
+            return reduce(_BOOLEANS[operation.function], masks)
+        if operation.margin:
+            move = margins.expand if operation.function == "expand" else margins.shrink
+            return move(masks[0], operation.margin)
+        functions: dict[str, Callable[[Mask], Mask]] = {
+            "largest": cleaning.largest_piece,
+            "fill_holes": cleaning.fill_holes,
+            "left": lambda mask: cleaning.one_side(mask, self.body, "L"),
+            "right": lambda mask: cleaning.one_side(mask, self.body, "R"),
+        }
+        return functions[operation.function](masks[0])
+
+
+def _require_in_range(volume: Volume, model: Model) -> None:
+    manifest, grid = model.manifest, volume.geometry
+    if volume.modality != manifest.modality:
+        raise HoldError(
+            f"The series is {volume.modality}, and {manifest.name} is for {manifest.modality}."
+        )
+    limits_mm = [manifest.max_spacing_mm[2 - abs(axis).argmax()] for axis in grid.directions_zyx]
+    steps_mm = (grid.slab_mm.max(), *grid.pixel_spacing_mm)
+    for what, step, limit in zip(("slice", "pixel", "pixel"), steps_mm, limits_mm, strict=True):
+        if step > limit + 0.01:
+            raise HoldError(
+                f"The {what} spacing is {step:.1f} mm, and model {manifest.name} needs "
+                f"{limit:g} mm or finer: send a finer reconstruction."
+            )
+
+
+def _checked(
+    drawing: _Drawing, template: Template, models: dict[str, Model]
+) -> tuple[Structure, ...]:
+    masks = {entry.name: drawing.evaluate(Name(entry.name)) for entry in template.sent}
+    structures = []
+    for entry in template.sent:
+        if "side" not in entry.skipped_checks:
+            require_right_side(entry.name, masks, drawing.body)
+        mask, sources = masks[entry.name], {leaf.source for leaf in template.leaves(entry)}
+        made_by = ", ".join(sorted(str(models.get(each, "image processing")) for each in sources))
+        volume_range_cc = _usual_volume_cc(entry, models)
+        warnings = findings(mask, drawing.body, volume_range_cc, entry.skipped_checks)
+        structures.append(Structure(entry.name, mask, entry.term, made_by, tuple(warnings)))
+    return tuple(structures)
+
+
+def _usual_volume_cc(entry: Entry, models: dict[str, Model]) -> tuple[float, float] | None:
+    """Known for a model's label, as it is or tidied."""
+    source = entry.expression
+    while isinstance(source, Operation) and source.function in ("largest", "fill_holes"):
+        source = source.operands[0]
+    if isinstance(source, Name) and source.source in models:
+        return models[source.source].manifest.label(source.label).volume_range_cc
+    return None

@@ -1,0 +1,155 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from contour_node.config.settings import load_settings
+from contour_node.errors import HoldError
+from contour_node.imaging.series import Series
+from contour_node.imaging.volume import Volume
+from contour_node.pipeline import Pipeline
+from contour_node.rt.structure_set import Dialect
+from contour_node.rt.writer import write_rtstruct
+from contour_node.training.scoring import dice
+from tests.support.phantoms import (
+    BONE_CENTRE_LPS,
+    CORONAL,
+    POSITIONS,
+    SAGITTAL,
+    as_series,
+    grid,
+    masks_in,
+    moved_to,
+    phantom,
+    points,
+    repositioned,
+)
+
+
+@pytest.fixture(scope="module")
+def contour():
+    settings = load_settings(None)
+    pipeline = Pipeline(settings.models, "cpu")
+
+    def masks_of(volume, template, folder=None):
+        """With a folder, by way of DICOM files and the RTSTRUCT."""
+        series = as_series(volume, folder) if folder else Series(volume, [], [])
+        template = settings.template(template) if isinstance(template, str) else template
+        result = pipeline.contour(series, template)
+        if folder:
+            return masks_in(write_rtstruct(result, Dialect()).content, series.geometry)
+        return {structure.name: structure.mask for structure in result.drawn}
+
+    return masks_of
+
+
+@pytest.fixture(scope="module")
+def on_head(contour, head):
+    return contour(head, "head-neck")
+
+
+def template(tmp_path, lines):
+    (tmp_path / "t.ini").write_text(f"[template:t]\n{lines}")
+    return load_settings(tmp_path / "t.ini").template("t")
+
+
+def test_a_phantom_gives_the_same_contours_in_every_position(contour, tmp_path):
+    volume = phantom(grid((20, 70, 64), (3, 2, 3)))
+    expected = contour(volume, "lungs-bone")
+    assert expected["Bone"].centroid_lps == pytest.approx(BONE_CENTRE_LPS, abs=0.7)
+    for name, cosines in (POSITIONS | {"sagittal": SAGITTAL, "coronal": CORONAL}).items():
+        found = contour(repositioned(volume, cosines), "lungs-bone", tmp_path / name)
+        assert found.keys() == expected.keys()
+        assert all(moved_to(found[s], volume.geometry).same_as(expected[s]) for s in found), name
+
+
+def test_a_real_head_gives_the_same_contours_in_every_position(contour, scans, tmp_path):
+    case = scans.openkbp_case("validation/pt_220")
+    found = {
+        name: contour(repositioned(case.volume, cosines), "head-neck", tmp_path / name)
+        for name, cosines in POSITIONS.items()
+    }
+    expected = found.pop("HFS")
+    for name, masks in found.items():
+        for structure, mask in expected.items():
+            assert dice(moved_to(masks[structure], mask.geometry), mask) > 0.995, (name, structure)
+    clinical = [dice(moved_to(expected[s], case.volume.geometry), m) for s, m in case.masks.items()]
+    assert np.mean(clinical) > 0.7
+
+
+@pytest.mark.parametrize("kind", ["tilted", "variable"])
+def test_organs_stay_in_place_on_awkward_grids(contour, head, on_head, tmp_path, kind):
+    geometry = {
+        "tilted": grid(
+            (110, 170, 200), (2.5, 2, 1.5), (1, 0, 0, 0, 0.96, -0.28), shear=-0.28 / 0.96
+        ),
+        "variable": grid((0, 140, 200), (0, 2, 1.5), offsets=np.r_[-114:0:4, 0:114:2]),
+    }[kind]
+    centre = head.geometry.corners_lps().mean(axis=0)
+    geometry = replace(geometry, positions_lps=geometry.positions_lps + centre)
+    index = np.moveaxis(head.geometry.to_index(points(geometry)), -1, 0)
+    values = ndimage.map_coordinates(head.values_zyx, index, order=1, cval=-1000)
+    found = contour(Volume(values, geometry, "CT"), "head-neck", tmp_path)
+    for name in ("Parotid_L", "Parotid_R", "Bone_Mandible", "Brainstem"):
+        assert found[name].centroid_lps == pytest.approx(on_head[name].centroid_lps, abs=2), name
+
+
+def test_a_couch_a_mask_and_noise_change_little(contour, head, on_head):
+    skin = on_head["Body"].dense()
+    from_skin_mm = ndimage.distance_transform_edt(~skin, head.geometry.spacing_mm)
+    rows = np.arange(head.geometry.rows)[:, None] - np.flatnonzero(skin.any(axis=(0, 2)))[-1]
+    mask = (from_skin_mm > 1) & (from_skin_mm <= 3.5)
+    values = np.where((mask | ((rows > 0) & (rows <= 15))) & ~skin, 200, head.values_zyx)
+    values = (values + np.random.default_rng(0).normal(0, 20, values.shape)).astype(np.float32)
+    found = contour(replace(head, values_zyx=values), "head-neck")
+    assert dice(found["Body"], on_head["Body"]) > 0.98
+    assert min(dice(found[name], on_head[name]) for name in on_head) > 0.9
+
+
+def test_contours_are_smooth_on_a_fine_grid(on_head):
+    """Enlarged labels would have edges only at every third pixel."""
+    voxels = on_head["Parotid_L"].voxels_zyx
+    for axis in (1, 2):
+        edges = np.bincount(np.nonzero(np.diff(voxels, axis=axis))[axis] % 3)
+        assert edges.min() > 0.25 * edges.sum()
+
+
+def test_derived_structures(contour, tmp_path):
+    lines = """
+        structure.PTV = expand(marker, 30, inferior=0 mm) & shrink(Body, 6)
+        structure.Body = image:Body
+        helper.marker = largest(image:Bone)
+        structure.Rest_R = right(Body - PTV)
+    """
+    found = contour(phantom(grid((30, 70, 90), (3, 2, 2))), template(tmp_path, lines))
+    assert set(found) == {"Body", "PTV", "Rest_R"}
+    ptv = points(found["PTV"].geometry)[found["PTV"].dense()]
+    assert ptv[:, 0].min() == pytest.approx(30 - 14 - 30, abs=2)
+    assert ptv[:, 2].min() == pytest.approx(6 - 14, abs=2)
+    assert (
+        ndimage.distance_transform_edt(found["Body"].dense(), (99, 2, 2))[
+            found["PTV"].dense()
+        ].min()
+        > 6
+    )
+    assert found["Rest_R"].centroid_lps[0] < -30
+
+
+def test_a_wrong_side_holds_the_job(contour, tmp_path):
+    with pytest.raises(HoldError, match="Marker_R is on the wrong side"):
+        contour(phantom(), template(tmp_path, "structure.Marker_R = image:Bone"))
+
+
+@pytest.mark.parametrize(
+    ("volume", "name", "cause"),
+    [
+        (phantom(modality="MR"), "head-neck", "series is MR"),
+        (phantom(grid(spacing=(8, 3, 3))), "head-neck", "slice spacing is 8.0 mm"),
+        (phantom(grid(spacing=(3, 3, 7))), "head-neck", "pixel spacing is 7.0 mm"),
+        (Volume(np.full(grid().shape, -1000, np.float32), grid(), "CT"), "body", "No patient"),
+    ],
+)
+def test_input_outside_the_models_range_is_held(contour, volume, name, cause):
+    with pytest.raises(HoldError, match=cause):
+        contour(volume, name)
