@@ -1,0 +1,3 @@
+from contour_node.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The contour-node command. Heavy imports wait until a command needs them."""

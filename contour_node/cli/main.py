@@ -1,0 +1,54 @@
+"""The entry point."""
+
+import sys
+import traceback
+import warnings
+from typing import Annotated
+
+import typer
+
+from contour_node import __version__
+from contour_node.cli import contouring, node, training
+from contour_node.cli.options import complain
+from contour_node.errors import REFUSED, ContourNodeError
+
+INTERNAL_ERROR = 70
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    node.serve,
+    node.check,
+    node.jobs,
+    contouring.contour,
+    contouring.demo,
+    training.train,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Auto-contouring for radiotherapy: CT or MR in by DICOM, RTSTRUCT out."""
+
+
+def main() -> None:
+    # Its warnings quote values from the images, names among them.
+    warnings.filterwarnings("ignore", module=r"(pydicom|highdicom)\b")
+    try:
+        app(prog_name="contour-node")
+    except (ContourNodeError, OSError) as error:
+        complain(error)
+        sys.exit(REFUSED)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(INTERNAL_ERROR)

@@ -1,0 +1,72 @@
+"""Commands that run a node or look at one."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from contour_node.cli.options import AsJson, Config, complain, print_rows
+from contour_node.errors import REFUSED, ContourNodeError
+
+_TABLE_ROWS = 50
+
+
+class RoleName(StrEnum):
+    LISTENER = "listener"
+    WORKER = "worker"
+    SENDER = "sender"
+
+
+def serve(
+    config: Config,
+    role: Annotated[RoleName | None, typer.Option(help="Run only this role.")] = None,
+) -> None:
+    """Receive series, contour them and send the results on."""
+    from contour_node.config.settings import load_settings
+    from contour_node.node.process import run_role
+    from contour_node.node.supervisor import supervise
+
+    settings = load_settings(config, to_serve=True)
+    if role:
+        run_role(settings, role)
+    else:
+        supervise(settings, config)
+
+
+def check(config: Config) -> None:
+    """Check the settings, models, device and disk, and C-ECHO each destination."""
+    from contour_node.config.settings import load_settings
+    from contour_node.node.diagnosis import checks
+
+    settings = load_settings(config, to_serve=True)
+    print(f"ok      settings: {config}", flush=True)
+    failed = False
+    for subject, describe in checks(settings):
+        try:
+            print(f"ok      {subject}: {describe()}", flush=True)
+        except ContourNodeError as error:
+            failed = True
+            complain(f"FAILED  {subject}: {error}")
+    if failed:
+        raise typer.Exit(REFUSED)
+
+
+def jobs(
+    config: Config,
+    as_json: AsJson = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The newest so many; {_TABLE_ROWS} in a table.")
+    ] = None,
+) -> None:
+    """List the jobs, oldest first."""
+    from contour_node.config.settings import load_settings
+    from contour_node.store.listing import list_jobs
+    from contour_node.store.store import Store
+
+    data_dir = load_settings(config).data_dir
+    limit = limit or (None if as_json else _TABLE_ROWS)
+    # Looking must not create a queue that the service's own user then cannot open.
+    rows = list_jobs(Store(data_dir), limit) if (data_dir / "spool").exists() else []
+    print_rows(
+        rows, ("id", "received", "patient_id", "instances", "template", "state", "reason"), as_json
+    )

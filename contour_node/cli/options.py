@@ -1,0 +1,41 @@
+"""Options and output that several commands share."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+_CONFIG = typer.Option("--config", "-c", metavar="FILE", help="The node's INI file.")
+Config = Annotated[Path, _CONFIG]
+OptionalConfig = Annotated[Path | None, _CONFIG]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def printable(text: object) -> str:
+    """Text from DICOM must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def complain(message: object) -> None:
+    print("\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+
+def print_rows(rows: Sequence[dict[str, Any]], columns: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(rows))
+        return
+    headings = list(columns)
+    table = [[heading.upper() for heading in headings]]
+    table += [[_cell(row[heading]) for heading in headings] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        print("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    return (
+        "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(value)
+    )

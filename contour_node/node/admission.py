@@ -1,0 +1,74 @@
+"""Who may connect, and what they may send."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
+from pynetdicom import build_context, register_uid
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+
+from contour_node.config.settings import Settings
+from contour_node.imaging.syntaxes import MODALITY_OF_CLASS, decodable_syntaxes
+
+CALLING_NOT_RECOGNISED = 0x03
+CALLED_NOT_RECOGNISED = 0x07
+
+# Scanners put these private objects into a study, and may give up if they are refused.
+_PRIVATE_CLASSES = {
+    "SiemensCsaNonImage": "1.3.12.2.1107.5.9.1",
+    "PhilipsMrSpectrum": "1.3.46.670589.11.0.0.12.1",
+    "PhilipsMrSeriesData": "1.3.46.670589.11.0.0.12.2",
+    "PhilipsMrExamcard": "1.3.46.670589.11.0.0.12.4",
+}
+for _keyword, _uid in _PRIVATE_CLASSES.items():
+    register_uid(_uid, _keyword, StorageServiceClass)
+
+
+def objection(
+    settings: Settings, calling_ae: str, called_ae: str, host: str
+) -> tuple[int, str] | None:
+    """The DICOM rejection code and our reason; None to let the peer in.
+
+    A node without sources is bound to loopback, and takes any caller on its own machine.
+    """
+    if settings.sources:
+        named = [s for s in settings.sources if s.ae_title.upper() == calling_ae.upper()]
+        if not named:
+            return CALLING_NOT_RECOGNISED, "No source has this calling AE title."
+        if not any(_is_at(host, allowed) for source in named for allowed in source.host):
+            return CALLING_NOT_RECOGNISED, "The source with this AE title is at another host."
+    if called_ae.upper() not in settings.called_titles:
+        return CALLED_NOT_RECOGNISED, "Neither the node nor a route has this called AE title."
+    return None
+
+
+def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:
+    """Images only in syntaxes that we can decode; other objects in any, as they are discarded."""
+    syntaxes: dict[UID, list[UID]] = {}
+    decodable = decodable_syntaxes()
+    for context in proposed:
+        sop_class = context.abstract_syntax or UID("")
+        if sop_class in MODALITY_OF_CLASS:
+            syntaxes[sop_class] = decodable
+        elif issubclass(
+            uid_to_service_class(sop_class), (StorageServiceClass, VerificationServiceClass)
+        ):
+            syntaxes.setdefault(sop_class, []).extend(
+                syntax
+                for syntax in context.transfer_syntax
+                if syntax.is_transfer_syntax and syntax != DeflatedExplicitVRLittleEndian
+            )
+    return [build_context(sop_class, list(own)) for sop_class, own in syntaxes.items() if own]
+
+
+def _is_at(host: str, allowed: str) -> bool:
+    address = ipaddress.ip_address(host.removeprefix("::ffff:"))
+    if "/" in allowed:
+        return address in ipaddress.ip_network(allowed)
+    try:
+        return any(str(address) == found[4][0] for found in socket.getaddrinfo(allowed, None))
+    except OSError:
+        return False

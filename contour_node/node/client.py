@@ -1,0 +1,117 @@
+"""Calling another DICOM node."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.filereader import read_file_meta_info
+from pydicom.misc import is_dicom
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import build_context, evt
+from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.status import code_to_category
+
+from contour_node.config.sections import DestinationKeys
+from contour_node.errors import ContourNodeError
+from contour_node.imaging.image import Image
+from contour_node.node.transport import make_entity, tune_connection
+
+_PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
+
+
+class PeerError(ContourNodeError):
+    def __init__(self, what_it_did: str) -> None:
+        super().__init__(f"the peer {what_it_did}")
+
+
+def address_of(peer: DestinationKeys) -> str:
+    return f"{peer.ae_title}@{peer.host}:{peer.port}"
+
+
+@contextmanager
+def associate(
+    calling_ae: str, peer: DestinationKeys, contexts: list[PresentationContext]
+) -> Iterator[Association]:
+    try:
+        association = make_entity(calling_ae).associate(
+            peer.host,
+            peer.port,
+            contexts,
+            peer.ae_title,
+            evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection)],
+        )
+    except OSError as error:
+        raise PeerError(f"cannot be reached ({error.strerror})") from error
+    if association.is_rejected:
+        raise PeerError(f"rejected the association: check that it knows {calling_ae}")
+    if not association.is_established:
+        took_nothing = association.rejected_contexts
+        raise PeerError("accepts none of these objects" if took_nothing else "cannot be reached")
+    try:
+        yield association
+    except BaseException:
+        association.abort()  # a release would tell the peer that all has been sent
+        raise
+    association.release()
+
+
+def echo(calling_ae: str, peer: DestinationKeys) -> None:
+    with associate(calling_ae, peer, [build_context(Verification)]) as association:
+        if association.send_c_echo().get("Status") != 0:
+            raise PeerError("did not answer C-ECHO with success")
+
+
+def push(calling_ae: str, peer: DestinationKeys, paths: Sequence[Path]) -> None:
+    with associate(calling_ae, peer, storage_contexts(paths)) as association:
+        for path in paths:
+            store(association, path)
+
+
+def storage_contexts(paths: Sequence[Path]) -> list[PresentationContext]:
+    """One context for each syntax, or the peer's preference would decide how a file is sent."""
+    pairs = {
+        (sop_class, syntax): None
+        for sop_class, own in map(_kind_of, paths)
+        for syntax in (own, *_PLAIN_SYNTAXES)
+    }
+    return [build_context(sop_class, syntax) for sop_class, syntax in pairs]
+
+
+def store(association: Association, path: Path) -> int:
+    """Success (0) or a warning. The file goes byte for byte, unless the peer lacks its syntax."""
+    sop_class, own = _kind_of(path)
+    accepted = [
+        context.transfer_syntax[0]
+        for context in association.accepted_contexts
+        if context.abstract_syntax == sop_class
+    ]
+    try:
+        status = association.send_c_store(
+            path if own in accepted and is_dicom(path) else _uncompressed(path)
+        )
+    except ValueError as error:
+        raise PeerError(f"does not accept {sop_class.name} in {own.name}") from error
+    except RuntimeError as error:
+        raise PeerError("ended the association") from error
+    if "Status" not in status:
+        raise PeerError("did not confirm what was sent")
+    if code_to_category(status.Status) not in ("Success", "Warning"):
+        raise PeerError(f"refused an object with status 0x{status.Status:04X}")
+    return int(status.Status)
+
+
+def _kind_of(path: Path) -> tuple[UID, UID]:
+    if not is_dicom(path):
+        return Image.read(path).header.SOPClassUID, ImplicitVRLittleEndian
+    meta = read_file_meta_info(path)
+    return meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID
+
+
+def _uncompressed(path: Path) -> Dataset:
+    dataset = Image.read(path).header
+    if dataset.file_meta.TransferSyntaxUID.is_compressed:
+        dataset.decompress(generate_instance_uid=False)
+    return dataset

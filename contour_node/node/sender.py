@@ -1,0 +1,74 @@
+"""The role that delivers. Each destination has its own thread, so none can delay another."""
+
+import logging
+import threading
+from functools import partial
+
+from contour_node.config.settings import Destination, Settings
+from contour_node.node import client
+from contour_node.node.role import HEARTBEAT_SECONDS, Role
+from contour_node.store.outbox import Outbox, Outcome, Parcel
+from contour_node.store.store import Store
+
+_GRACE_SECONDS = 10
+_log = logging.getLogger(__name__)
+
+
+class Sender(Role):
+    def __init__(self, settings: Settings, store: Store, owner: str) -> None:
+        super().__init__(settings, store)
+        self._outbox = Outbox(store, owner, settings.node.give_up_hours)
+        self._in_hand: dict[str, Parcel] = {}
+        self._outbox.recover()
+        self.every(HEARTBEAT_SECONDS, self._tend_deliveries)
+
+    def work(self) -> None:
+        threads = [
+            threading.Thread(
+                target=self.keep_doing, args=(partial(self.send_one, each),), daemon=True
+            )
+            for each in self.settings.destinations.values()
+        ]
+        for thread in threads:
+            thread.start()
+        _log.info("Ready")
+        self.stopping.wait()
+        for thread in threads:
+            thread.join(_GRACE_SECONDS / len(threads))
+
+    def send_one(self, destination: Destination) -> bool:
+        """Whether a delivery was due."""
+        parcel = self._outbox.claim(destination.name)
+        if parcel is None:
+            return False
+        self._in_hand[destination.name] = parcel
+        try:
+            outcome, problem = self._send(parcel, destination)
+        finally:
+            del self._in_hand[destination.name]
+        reason = problem and f"{destination.name}: {problem}."
+        self._outbox.finish(parcel, outcome, reason, client.address_of(destination.keys))
+        return True
+
+    def _send(self, parcel: Parcel, destination: Destination) -> tuple[Outcome, str]:
+        outcome, problem = Outcome.UNREACHED, ""
+        try:
+            contexts = client.storage_contexts(parcel.files)
+            with client.associate(self.settings.node.ae_title, destination.keys, contexts) as peer:
+                for path in parcel.files:
+                    is_result = self.store.spool.is_result(path)
+                    outcome = Outcome.UNCONFIRMED if is_result else outcome
+                    status = client.store(peer, path)
+                    if status and is_result:
+                        problem = f"the peer stored it with warning 0x{status:04X}; check it there"
+        except client.PeerError as error:
+            return outcome, str(error)
+        except Exception as error:
+            _log.exception("Cannot send to %s", destination.name)
+            return outcome, f"sending failed ({type(error).__name__})"
+        return (Outcome.ALTERED if problem else Outcome.STORED), problem
+
+    def _tend_deliveries(self) -> None:
+        for parcel in list(self._in_hand.values()):
+            self._outbox.keep_alive(parcel)
+        self._outbox.fail_unknown(list(self.settings.destinations))

@@ -1,0 +1,123 @@
+"""The role that contours. Its models stay loaded between jobs."""
+
+import logging
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from contour_node.config.settings import Destination, Settings
+from contour_node.errors import ContourNodeError, HoldError
+from contour_node.imaging.series import read_series
+from contour_node.node.role import HEARTBEAT_SECONDS, Role
+from contour_node.pipeline import Pipeline
+from contour_node.rt.structure_set import StructureSet
+from contour_node.rt.writer import write_rtstruct
+from contour_node.store.schema import Delivery
+from contour_node.store.spool import digest_of
+from contour_node.store.states import State
+from contour_node.store.store import Store
+from contour_node.store.work import Claim, Work
+
+_GRACE_SECONDS = 10  # for the job in hand to finish when the worker is told to stop
+_log = logging.getLogger(__name__)
+
+
+class Worker(Role):
+    def __init__(self, settings: Settings, store: Store, owner: str) -> None:
+        super().__init__(settings, store)
+        self._work = Work(store, owner)
+        self._pipeline = Pipeline(settings.models, settings.node.device)
+        self._claim: Claim | None = None
+        self._work.take_back_abandoned(also_own=True)
+        for route in settings.routes:
+            self._pipeline.load_models(settings.template(route.keys.template))
+        self.every(HEARTBEAT_SECONDS, self._tend_leases)
+
+    def work(self) -> None:
+        _log.info("Ready")
+        loop = threading.Thread(target=self.keep_doing, args=(self.run_one,), daemon=True)
+        loop.start()
+        self.stopping.wait()
+        loop.join(_GRACE_SECONDS)
+        if claim := self._claim:
+            self._work.hand_back(claim)
+
+    def run_one(self) -> bool:
+        """Whether there was a job."""
+        claim = self._claim = self._work.claim()
+        if claim is None:
+            return False
+        try:
+            self._contour(claim)
+        except HoldError as error:
+            self._work.hold(claim, str(error))
+        except ContourNodeError as error:
+            self._work.fail(claim, str(error))
+        except Exception as error:
+            _log.exception("Job %s failed", claim.job_id)
+            self._work.fail(claim, f"Contouring failed with {type(error).__name__}: {error}.")
+        finally:
+            self._claim = None
+        return True
+
+    def _tend_leases(self) -> None:
+        if claim := self._claim:
+            self._work.keep_alive(claim)
+        self._work.take_back_abandoned()
+
+    def _contour(self, claim: Claim) -> None:
+        started = time.monotonic()
+        paths = self.store.spool.images(claim.series_id)
+        series = read_series(paths, self.settings.node.accept_lossy)
+        read = time.monotonic()
+        result = self._pipeline.contour(series, self.settings.template(claim.template))
+        contoured = time.monotonic()
+        deliveries = [self._pack(claim, result, name, paths) for name in claim.destinations]
+        summary = {
+            "template": result.template,
+            "model": result.models,
+            "structures": [structure.name for structure in result.drawn],
+            "slices": len(series.frames),
+            "localizers": len(series.localizers) or None,
+            "read_s": read - started,
+            "contour_s": contoured - read,
+            "write_s": time.monotonic() - contoured,
+            "warnings": "; ".join(result.warnings),
+            "notes": "; ".join(result.notes),
+        }
+        if not self._work.publish(claim, digest_of(paths), deliveries, summary):
+            _log.info("Job %s changed meanwhile, so its result is discarded", claim.job_id)
+
+    def _pack(self, claim: Claim, result: StructureSet, name: str, images: list[Path]) -> Delivery:
+        """Encoded once, so that every attempt sends the same bytes."""
+        destination, spool = self.settings.destinations.get(name), self.store.spool
+        if destination is None:
+            reason = f"The destination {name} is no longer configured."
+            return Delivery(destination=name, state=State.FAILED, reason=reason)
+        if reason := _off_axial_objection(result, destination):
+            return Delivery(destination=name, state=State.HELD, reason=reason)
+        result = replace(result, replaces_uid=claim.replaces.get(name, ""))
+        encoded = [write_rtstruct(result, destination.dialect)]
+        if destination.keys.seg:
+            from contour_node.rt.segmentation import write_segmentations  # noqa: PLC0415 - slow
+
+            encoded += write_segmentations(result, destination.dialect)
+        files = list(images) if destination.keys.forward_images else []
+        files += [spool.add_result(claim.series_id, each.content) for each in encoded]
+        return Delivery(
+            destination=name,
+            state=State.SENDING,
+            rtstruct_uid=encoded[0].uid,
+            files=[str(path.relative_to(spool.folder(claim.series_id))) for path in files],
+        )
+
+
+def _off_axial_objection(result: StructureSet, destination: Destination) -> str:
+    setting, volume = destination.keys.non_axial, result.series.volume
+    if volume.geometry.is_axial or setting in ("send", volume.modality.lower()):
+        return ""
+    return (
+        "The slices are tilted or not axial, and some planning systems misplace such contours: "
+        f"to send them anyway, set non_axial = send in [destination:{destination.name}]."
+    )

@@ -1,0 +1,1 @@
+"""The queue, the spool and the audit trail."""

@@ -1,0 +1,74 @@
+import sys
+
+import pytest
+from pydicom import dcmread
+
+from contour_node.imaging.export import write_series
+from contour_node.node.stand_in import StandIn
+from tests.support.nodes import RunningNode
+from tests.support.phantoms import phantom
+from tests.support.tools import contour_node, run, run_tool
+
+
+def test_a_folder_as_it_comes_off_a_cd(tmp_path):
+    folder, output = tmp_path / "cd", tmp_path / "out.dcm"
+    for path in write_series(phantom(), folder / "A" / "B"):
+        path.rename(path.with_suffix(""))
+    run_tool("dcmmkdir", "+r", "+I", "A", cwd=folder)
+    write_series(phantom(), folder / "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    (folder / "readme.txt").write_text("Not DICOM")
+    (folder / "empty").touch()
+    for target in (folder / "earlier.dcm", output):
+        assert contour_node("contour", folder, "-t", "body", "-o", target).returncode == 0
+    assert "12 slices" in dcmread(output).StructureSetDescription
+
+
+def test_several_series_are_listed_and_one_can_be_chosen(tmp_path):
+    uids = [f"1.2.{number}" for number in (1, 2)]
+    for uid in uids:
+        write_series(phantom(), tmp_path / uid, SeriesInstanceUID=uid, PatientID=uid)
+    command = ("contour", tmp_path, "-t", "body", "-o", tmp_path / "out.dcm")
+    refused = contour_node(*command)
+    assert refused.returncode == 1
+    assert all(text in refused.stderr for text in ("--series", *uids))
+    assert contour_node(*command, "--series", uids[1]).returncode == 0
+    assert dcmread(tmp_path / "out.dcm").PatientID == uids[1]
+
+
+@pytest.mark.parametrize("kept_bytes", [200, 700, 3000])
+def test_a_last_slice_that_is_cut_short_is_not_passed_over(ct_files, tmp_path, kept_bytes):
+    ct_files[-1].write_bytes(ct_files[-1].read_bytes()[:kept_bytes])
+    done = contour_node("contour", tmp_path, "-t", "body", "-o", tmp_path / "out.dcm")
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert not (tmp_path / "out.dcm").exists()
+
+
+def test_an_image_is_never_overwritten(ct_files):
+    before = ct_files[0].read_bytes()
+    assert (
+        contour_node("contour", ct_files[0].parent, "-t", "body", "-o", ct_files[0]).returncode == 1
+    )
+    assert ct_files[0].read_bytes() == before
+
+
+def test_wrong_usage_has_its_own_status():
+    assert contour_node("contour").returncode == 2
+
+
+def test_check_echoes_each_destination(tmp_path):
+    tps = StandIn()
+    config = RunningNode(tmp_path, tps.port).config
+    passed = contour_node("check", "-c", config)
+    tps.close()
+    failed = contour_node("check", "-c", config)
+    assert (passed.returncode, failed.returncode) == (0, 1)
+    assert "destination tps" in failed.stderr
+
+
+def test_quick_commands_load_nothing_heavy(tmp_path):
+    config = RunningNode(tmp_path, 1).config
+    for arguments in (["--help"], ["jobs", "-c", config, "--json"]):
+        done = run(sys.executable, "-X", "importtime", "-m", "contour_node", *arguments)
+        assert done.returncode == 0
+        assert not any(f" {name}\n" in done.stderr for name in ("torch", "matplotlib", "scipy"))
+    assert done.stdout == "[]\n"
