@@ -37,3 +37,6 @@ $(PEERS)/installed: benchmarks/peers.txt
 
 bench: install $(PEERS)/installed
 	$(BIN)/python -m benchmarks $(ONLY)
+
+agreement: install $(PEERS)/installed
+	$(BIN)/python -m benchmarks.agreement

@@ -8,8 +8,10 @@ from operator import and_, or_, sub
 from typing import TYPE_CHECKING
 
 from contour_node.catalogue.installed import Model, Models
+from contour_node.catalogue.manifest import Region
 from contour_node.config.templates import IMAGE, Entry, Template
 from contour_node.errors import HoldError
+from contour_node.imaging.geometry import Box
 from contour_node.imaging.series import Series
 from contour_node.imaging.volume import Volume
 from contour_node.rt.structure_set import Structure, StructureSet
@@ -39,8 +41,12 @@ class Pipeline:
 
         return Engine(self._device)
 
+    @property
+    def uses_gpu(self) -> bool:
+        return "engine" in vars(self) and self.engine.device.type == "cuda"
+
     def load_models(self, template: Template) -> None:
-        for name in template.labels_by_model():
+        for name in self._models.needed_by(template.labels_by_model()):
             self.engine.load(self._models.get(name))
 
     def contour(self, series: Series, template: Template) -> StructureSet:
@@ -53,14 +59,41 @@ class Pipeline:
         models = {name: self._models.get(name) for name in wanted}
         for model in models.values():
             _require_in_range(volume, model)
-        drawing = _Drawing(volume, template)
+        drawing, regions = _Drawing(volume, template), dict[Region, Box | None]()
         for name, model in models.items():
-            found = self.engine.segment(model, volume, drawing.body, wanted[name])
+            found = self._segment(model, wanted[name], volume, drawing.body, regions)
             drawing.labels |= {(name, label.lower()): mask for label, mask in found.items()}
         structures = _checked(drawing, template, models)
-        if not any(structure.mask for structure in structures):
-            raise HoldError(f"None of the structures of {template.name} was found in the series.")
+        by_model = [mask for (source, _), mask in drawing.labels.items() if source in models]
+        if not any(s.mask for s in structures) or (by_model and not any(by_model)):
+            raise HoldError(
+                f"None of the structures of {template.name} was found: "
+                "check that the series shows that part of the body."
+            )
         return StructureSet(series, template.name, structures, tuple(map(str, models.values())))
+
+    def _segment(
+        self,
+        model: Model,
+        wanted: set[str],
+        volume: Volume,
+        body: Mask,
+        regions: dict[Region, Box | None],
+    ) -> dict[str, Mask]:
+        if (region := model.manifest.region) is None:
+            return self.engine.segment(model, volume, body, wanted)
+        if region not in regions:
+            regions[region] = self.engine.find_region(
+                region, self._models.get(region.model), volume, body
+            )
+        if (box := regions[region]) is None:
+            return dict.fromkeys(wanted, Mask.empty(volume.geometry))
+        found = self.engine.segment(
+            model, volume, body, wanted, box if region.crops == "input" else None
+        )
+        return {
+            name: Mask.of(volume.geometry, mask.within(box), box) for name, mask in found.items()
+        }
 
 
 class _Drawing:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from contour_node import __version__
-from contour_node.cli import contouring, node, training
+from contour_node.cli import contouring, models, node, training
 from contour_node.cli.options import complain
 from contour_node.errors import REFUSED, ContourNodeError
 
@@ -24,6 +24,7 @@ for command in (
     training.train,
 ):
     app.command()(command)
+app.add_typer(models.app, name="models")
 
 
 def _show_version(asked: bool) -> None:

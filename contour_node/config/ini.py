@@ -22,8 +22,11 @@ class Section:
     mistakes: list[str] = field(repr=False)  # shared by all that is read together
 
     def complain(self, key: str, problem: str) -> None:
+        self.mistakes.append(self.wording(key, problem))
+
+    def wording(self, key: str, problem: str) -> str:
         header = f"[{self.kind}:{self.name}]" if self.name else f"[{self.kind}]"
-        self.mistakes.append(f"{self.file}: {header}{f' {key}' if key else ''}: {problem}")
+        return f"{self.file}: {header}{f' {key}' if key else ''}: {problem}"
 
     def plain(self) -> dict[str, str]:
         return {key.lower(): value for key, value in self.values.items() if "." not in key}

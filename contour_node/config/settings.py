@@ -7,10 +7,17 @@ from pathlib import Path
 
 from contour_node import BUNDLED
 from contour_node.catalogue.installed import Models
+from contour_node.catalogue.published import members
 from contour_node.config.ini import Section, read_sections, split_list, suggest
 from contour_node.config.routing import Route, read_route
 from contour_node.config.sections import DestinationKeys, NodeKeys, SourceKeys, read_keys
-from contour_node.config.templates import Template, check_sources, read_template, template_of_model
+from contour_node.config.templates import (
+    Template,
+    label_problems,
+    missing_models,
+    read_template,
+    template_of_models,
+)
 from contour_node.errors import ConfigError
 from contour_node.rt.structure_set import Dialect
 from contour_node.structures.names import require_valid_name, side_of
@@ -27,17 +34,17 @@ class Destination:
 
 @dataclass(frozen=True)
 class Settings:
+    file: Path | None
     node: NodeKeys
     data_dir: Path
     sources: list[SourceKeys]
     destinations: dict[str, Destination]
     routes: list[Route]
     templates: dict[str, Template]
-    mistakes: list[str]
 
     @property
     def models(self) -> Models:
-        return Models(self.data_dir / "models")
+        return Models(self.data_dir / "models", self.file)
 
     @property
     def called_titles(self) -> set[str]:
@@ -49,17 +56,20 @@ class Settings:
         template = self.find_template(name.lower())
         if isinstance(template, str):
             raise ConfigError([template])
-        self.mistakes.clear()
-        check_sources(template, self.models)
-        if self.mistakes:
-            raise ConfigError(list(self.mistakes))
+        mistakes = [
+            e.section.wording(e.key, why)
+            for e, why in label_problems(template, self.models)
+            if e.section
+        ]
+        if mistakes := mistakes or list(filter(None, [missing_models(template, self.models)])):
+            raise ConfigError(mistakes)
         return template
 
     def find_template(self, name: str) -> Template | str:
         if name in self.templates:
             return self.templates[name]
-        if name in self.models.folders():
-            return template_of_model(self.models.get(name).manifest)
+        if parts := [name] if name in self.models.folders() else members(name):
+            return template_of_models(name, parts, self.models)
         hint = suggest(name, [*self.templates, *self.models.folders()])
         return f"there is no template {name}; {hint}"
 
@@ -79,13 +89,13 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
     node = read_keys(node_section, NodeKeys) or NodeKeys.model_validate({})
     folder = path.absolute().parent if path else Path()
     settings = Settings(
+        path,
         node,
         folder / node.data_dir.expanduser() if path else _user_data_dir(),
         [keys for s in by_kind["source"] if (keys := read_keys(s, SourceKeys))],
         {s.name: each for s in by_kind["destination"] if (each := _read_destination(s))},
         [route for s in by_kind["route"] if (route := read_route(s))],
         _read_templates([folder / file for file in node.templates], by_kind["template"], mistakes),
-        mistakes,
     )
     for section in by_kind["route"]:
         _check_route(section, settings, by_kind["destination"], to_serve)
@@ -170,7 +180,10 @@ def _check_route(
     if isinstance(template, str):
         section.complain("template", template)
         return
-    check_sources(template, settings.models)
+    for entry, problem in label_problems(template, settings.models):
+        (entry.section or section).complain(entry.key, problem)
+    if problem := missing_models(template, settings.models):
+        section.complain("template", problem)
     modalities = {"CT", "MR"} & set(split_list(given.get("modality", "").upper()))
     if template.modality and modalities - {template.modality}:
         section.complain("modality", f"{template.name} is for {template.modality}; name only that.")

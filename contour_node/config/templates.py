@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from contour_node.catalogue.installed import Models
-from contour_node.catalogue.manifest import Manifest
+from contour_node.catalogue.published import catalogue
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import TemplateKeys, read_keys
-from contour_node.errors import ContourNodeError
 from contour_node.structures.expressions import Expression, Name, names_in, parse
 from contour_node.structures.names import require_valid_name, side_of
 from contour_node.structures.nomenclature import Check, Color, RoiType, Term, term_for
@@ -47,7 +46,7 @@ class Template:
         while names:
             if (name := names.pop()) not in found:
                 found[name] = None
-                if not name.source:
+                if not name.source and name.label.lower() in self.entries:
                     names += names_in(self.entries[name.label.lower()].expression)
         return [name for name in found if name.source]
 
@@ -60,11 +59,15 @@ class Template:
         return wanted
 
 
-def template_of_model(manifest: Manifest) -> Template:
+def template_of_models(name: str, parts: list[str], models: Models) -> Template:
+    """Every label of one model, or of the parts of a group."""
+    descriptions = [models.describe(part) for part in parts]
     entries = [
-        Entry(name, Name(name, manifest.name), term_for(name)) for name in manifest.label_names
+        Entry(label, Name(label, each["name"]), term_for(label))
+        for each in descriptions
+        for label in each["labels"]
     ]
-    return Template(manifest.name, manifest.modality, {e.name.lower(): e for e in entries})
+    return Template(name, descriptions[0]["modality"], {e.name.lower(): e for e in entries})
 
 
 def read_template(section: Section, earlier: dict[str, Template]) -> Template:
@@ -90,26 +93,26 @@ def read_template(section: Section, earlier: dict[str, Template]) -> Template:
     return template
 
 
-def check_sources(template: Template, models: Models) -> None:
-    """Complain of each label that no installed model, or no image rule, provides."""
-    missing: set[str] = set()
+def missing_models(template: Template, models: Models) -> str:
+    """What to do about them; empty if none is missing."""
+    missing = [n for n in models.needed_by(template.labels_by_model()) if n not in models.folders()]
+    return f"{template.name} needs a model: {models.advice_for(missing)}" if missing else ""
+
+
+def label_problems(template: Template, models: Models) -> Iterator[tuple[Entry, str]]:
+    """Each label that its model, or the image rules, do not provide."""
+    known = {IMAGE, *models.folders(), *catalogue()}
     for entry in template.entries.values():
-        for name in names_in(entry.expression):
-            if entry.section and name.source and name.source not in missing:
-                try:
-                    problem = _source_problem(name, template.modality, models)
-                except ContourNodeError as error:
-                    missing.add(name.source)
-                    problem = str(error)
-                if problem:
-                    entry.section.complain(entry.key, problem)
+        for name in names_in(entry.expression) if entry.section else ():
+            if name.source in known and (why := _source_problem(name, template.modality, models)):
+                yield entry, why
 
 
 def _source_problem(name: Name, modality: str | None, models: Models) -> str:
     offered = IMAGE_LABELS
     if name.source != IMAGE:
-        manifest = models.get(name.source).manifest
-        offered = dict.fromkeys(manifest.label_names, (manifest.modality,))
+        description = models.describe(name.source)
+        offered = dict.fromkeys(description["labels"], (description["modality"],))
     modalities = {label.lower(): each for label, each in offered.items()}.get(name.label.lower())
     if modalities is None:
         return f"{name.source} has no {name.label}; {suggest(name.label, offered)}"

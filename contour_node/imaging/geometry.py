@@ -30,6 +30,7 @@ class Geometry:
     rows: int
     columns: int
     lone_slice_mm: float = 1.0  # the depth of a stack that has one slice
+    is_mirrored: bool = False  # the slices run against DICOM's normal, as some networks want
 
     def __post_init__(self) -> None:
         if np.any(np.diff(self.offsets_mm) <= 0):
@@ -47,7 +48,7 @@ class Geometry:
         z_mm, y_mm, x_mm = (float(step) for step in np.asarray(spacing_mm_zyx))
         z, y, x = np.asarray(directions_zyx, dtype=float)
         positions = np.asarray(origin_lps) + np.outer(np.arange(slices) * z_mm, z)
-        return cls(positions, y, x, (y_mm, x_mm), rows, columns, z_mm)
+        return cls(positions, y, x, (y_mm, x_mm), rows, columns, z_mm, bool(np.cross(x, y) @ z < 0))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -59,7 +60,7 @@ class Geometry:
 
     @cached_property
     def normal(self) -> Floats:
-        normal = np.cross(self.x_direction, self.y_direction)
+        normal = np.cross(self.x_direction, self.y_direction) * (-1 if self.is_mirrored else 1)
         return np.asarray(normal / np.linalg.norm(normal))
 
     @property
@@ -113,8 +114,15 @@ class Geometry:
         distance = points @ self.normal
         below = np.clip(np.searchsorted(offsets, distance) - 1, 0, len(offsets) - 2)
         z = below + (distance - offsets[below]) / np.diff(offsets)[below]
-        yx = (points - self._origin_at(z)) @ np.linalg.pinv(self.pixel_steps_lps)
+        steps = self.pixel_steps_lps
+        yx = (points - self._origin_at(z)) @ np.linalg.solve(steps @ steps.T, steps).T
         return np.concatenate([z[..., None], yx], axis=-1)
+
+    def distances_along(self, direction_lps: Floats) -> tuple[Floats, Floats]:
+        """Each voxel's distance from the origin, as parts to add: (z, 1, 1) and (y, x)."""
+        y, x = self.directions_zyx[1:] @ direction_lps
+        in_plane = self.axis_mm(1)[:, None] * y + self.axis_mm(2) * x
+        return (self.positions_lps @ direction_lps)[:, None, None], in_plane
 
     def crop(self, box: Box) -> Geometry:
         z, y, x = box
@@ -127,9 +135,12 @@ class Geometry:
             lone_slice_mm=float(self.slab_mm[z.start]),
         )
 
-    def corners_lps(self, margin_voxels: float = 0.0) -> Floats:
+    def corners_lps(self, margin_voxels: ArrayLike = 0.0) -> Floats:
         """The centres of the eight corner voxels, moved outwards by a margin."""
-        ends = [(-margin_voxels, size - 1 + margin_voxels) for size in self.shape]
+        margins = np.broadcast_to(margin_voxels, 3)
+        ends = [
+            (-margin, size - 1 + margin) for size, margin in zip(self.shape, margins, strict=True)
+        ]
         return self.to_patient(list(product(*ends)))
 
     def box_around(self, points_lps: Floats) -> Box:

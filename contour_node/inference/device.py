@@ -5,6 +5,7 @@ import sys
 
 import torch
 
+from contour_node.catalogue.manifest import Manifest
 from contour_node.errors import ContourNodeError
 
 _M_TRIM_THRESHOLD = -1
@@ -35,3 +36,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def reduced_precision(device: torch.device, manifest: Manifest) -> torch.autocast:
+    """Half precision on a GPU. On a processor bfloat16, but only for our own networks, which
+    were trained in it: it is too coarse to reproduce a published model's voxels.
+    """
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.float16)
+    return torch.autocast("cpu", torch.bfloat16, not manifest.nnunet and has_fast_bfloat16(device))

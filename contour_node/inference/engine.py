@@ -1,77 +1,146 @@
 """From a volume and a model to masks on the volume's own grid."""
 
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from contour_node.catalogue.installed import Model
-from contour_node.catalogue.manifest import Manifest
-from contour_node.imaging.geometry import Geometry
+from contour_node.catalogue.manifest import Manifest, Region
+from contour_node.imaging.geometry import Box, Geometry
 from contour_node.imaging.volume import Volume
+from contour_node.inference.decoding import decode, label_map
 from contour_node.inference.device import choose_device, keep_freed_memory
-from contour_node.inference.network import UNet, input_channels
-from contour_node.inference.preparation import body_only
-from contour_node.inference.resampling import resample
-from contour_node.inference.tiling import blend, tile_boxes
-from contour_node.inference.weights import load_weights
-from contour_node.structures.mask import Mask
+from contour_node.inference.network import UNet
+from contour_node.inference.nnunet_preparation import prepare_nnunet
+from contour_node.inference.preparation import prepare_own
+from contour_node.inference.tiling import Resources, predict
+from contour_node.inference.weights import load_networks
+from contour_node.structures.mask import Mask, overlap, shifted
 
-_SURELY_NOT_LOGIT = -10.0
+_BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
+_CPU = torch.device("cpu")
+_log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 class Engine:
+    """Keeps networks loaded, and runs one at a time."""
+
     def __init__(self, device: str) -> None:
         self.device = choose_device(device)
-        self._networks: dict[str, UNet] = {}
+        self._networks: dict[Manifest, list[UNet]] = {}
+        self._lock = threading.RLock()
         keep_freed_memory()
 
-    def load(self, model: Model) -> UNet:
-        key = model.manifest.weights_sha256
-        if key not in self._networks:
-            network = UNet(model.manifest)
-            network.load_state_dict(load_weights(model))
-            self._networks[key] = network.to(self.device).eval()
-        return self._networks[key]
+    def load(self, model: Model) -> list[UNet]:
+        """They wait in main memory, so that one model at a time has the GPU's."""
+        with self._lock:
+            if model.manifest not in self._networks:
+                self._networks[model.manifest] = load_networks(model)
+            return self._networks[model.manifest]
 
-    @torch.inference_mode()
     def segment(
-        self, model: Model, volume: Volume, body: Mask, wanted: set[str]
+        self, model: Model, volume: Volume, body: Mask, wanted: set[str], region: Box | None = None
     ) -> dict[str, Mask]:
         """Masks for the labels whose names, in lower case, are wanted."""
         manifest = model.manifest
-        values, cropped = body_only(volume, body)
-        grid = _model_grid(cropped, manifest)
-        image = resample(
-            values.to(self.device), cropped, grid, volume.background, manifest.resolution_mm
+        labels = [label for label in manifest.labels if label.name.lower() in wanted]
+        return self._run(
+            model,
+            volume,
+            body,
+            region,
+            lambda slabs, grid: decode(slabs, grid, volume.geometry, manifest, labels),
         )
-        boxes = tile_boxes(grid.shape, manifest.patch, manifest.tile_step)
-        inside = image > volume.background + 100
-        boxes = [box for box in boxes if inside[box].any()]
-        logits = blend(
-            self.load(model), input_channels(image, manifest), boxes, len(manifest.labels)
+
+    def classes(
+        self, model: Model, volume: Volume, body: Mask, region: Box | None = None
+    ) -> tuple[np.ndarray, Geometry]:
+        """An nnU-Net model's label map at its own resolution."""
+        recipe = model.manifest.nnunet
+        assert recipe is not None
+
+        def gather(slabs: Iterator[Tensor], grid: Geometry) -> tuple[np.ndarray, Geometry]:
+            return torch.cat([label_map(slab, recipe).cpu() for slab in slabs]).numpy(), grid
+
+        return self._run(model, volume, body, region, gather)
+
+    def find_region(self, region: Region, finder: Model, volume: Volume, body: Mask) -> Box | None:
+        """As TotalSegmentator crops: the voxels nearest to the finder's labels, and a margin."""
+        classes, grid = self.classes(finder, volume, body)
+        values = [value for name in region.labels for value in finder.manifest.label(name).classes]
+        if not (found := Mask.of(grid, np.isin(classes, values))):
+            return None
+        image = volume.geometry
+        # A voxel half-way between two of the finder's goes to the later one.
+        corners = grid.crop(found.box).corners_lps(0.5) - 1e-4 * grid.directions_zyx.sum(axis=0)
+        index = image.to_index(corners)
+        margin = (np.array(region.margin_mm) / image.spacing_mm.astype(np.float32)).astype(int)
+        starts = np.maximum(np.ceil(index.min(axis=0)) - margin, 0)
+        stops = np.minimum(np.floor(index.max(axis=0)) + 1 + margin, image.shape)
+        return tuple(slice(int(a), int(b)) for a, b in zip(starts, stops, strict=True))
+
+    def _run(
+        self,
+        model: Model,
+        volume: Volume,
+        body: Mask,
+        region: Box | None,
+        read: Callable[[Iterator[Tensor], Geometry], Result],
+    ) -> Result:
+        """Where the GPU's memory runs out, each further try asks for less of it."""
+        if region:
+            cropped = np.trunc(volume.values_zyx[region])
+            volume = replace(volume, values_zyx=cropped, geometry=volume.geometry.crop(region))
+        device = self.device
+        *hopeful, last = (
+            Resources(device, device, _BATCH_VOXELS[device.type]),
+            Resources(device, device, 0),
+            Resources(device, _CPU, 0),
+            Resources(_CPU, _CPU, 0),
         )
-        return {
-            name: _to_image_grid(own, grid, volume.geometry)
-            for name, own in zip(manifest.label_names, logits, strict=True)
-            if name.lower() in wanted
-        }
+        with self._lock:
+            for resources in hopeful:
+                try:
+                    return self._try(model, volume, body, resources, read)
+                except torch.OutOfMemoryError:
+                    _log.warning("Out of memory with %s; trying with less", resources)
+                torch.cuda.empty_cache()
+            return self._try(model, volume, body, last, read)
+
+    def _try(
+        self,
+        model: Model,
+        volume: Volume,
+        body: Mask,
+        resources: Resources,
+        read: Callable[[Iterator[Tensor], Geometry], Result],
+    ) -> Result:
+        manifest, networks, device = model.manifest, self.load(model), resources.buffer_device
+        try:
+            for network in networks:
+                network.to(resources.network_device)
+            with torch.inference_mode():
+                if manifest.nnunet:
+                    values, grid = prepare_nnunet(volume, manifest, manifest.nnunet, device)
+                else:
+                    values, grid = prepare_own(volume, body, manifest, device)
+                slabs = predict(
+                    networks, manifest, values, lambda box: _is_air(body, grid.crop(box)), resources
+                )
+                return read(slabs, grid)
+        finally:
+            for network in networks:
+                network.to(_CPU)
 
 
-def _model_grid(body: Geometry, manifest: Manifest) -> Geometry:
-    grid = body.upright(manifest.spacing_mm)
-    padding = np.maximum(np.subtract(manifest.patch, grid.shape), 0)
-    return Geometry.regular(
-        grid.shape + padding, manifest.spacing_mm, grid.to_patient(-padding / 2)
-    )
-
-
-def _to_image_grid(logits: Tensor, grid: Geometry, image: Geometry) -> Mask:
-    """Interpolating the log-odds, not the labels, keeps a coarse network's contours smooth."""
-    coarse = Mask.of(grid, (logits > 0).cpu().numpy())
-    if not coarse:
-        return Mask.empty(image)
-    box = image.box_around(grid.crop(coarse.box).corners_lps(margin_voxels=1))
-    if any(side.start == side.stop for side in box):
-        return Mask.empty(image)
-    fine = resample(logits, grid, image.crop(box), _SURELY_NOT_LOGIT)
-    return Mask.of(image, (fine > 0).cpu().numpy(), box)
+def _is_air(body: Mask, tile: Geometry) -> bool:
+    shared = overlap(body.geometry.box_around(tile.corners_lps(1)), body.box)
+    return not (shared and body.voxels_zyx[shifted(shared, [-s.start for s in body.box])].any())

@@ -1,11 +1,13 @@
-"""What a network is shown of a scan. Training and inference share this."""
+"""What one of our own networks is shown of a scan. Training and inference share this."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from contour_node.catalogue.manifest import Manifest
 from contour_node.imaging.geometry import Geometry
 from contour_node.imaging.volume import AIR_HU, MAX_HU, Volume
+from contour_node.inference.resampling import resample
 from contour_node.structures.mask import Mask
 
 
@@ -15,3 +17,18 @@ def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
     if volume.modality == "CT":
         values.clip(AIR_HU, MAX_HU, out=values)
     return torch.from_numpy(values), volume.geometry.crop(body.box)
+
+
+def prepare_own(
+    volume: Volume, body: Mask, manifest: Manifest, device: torch.device
+) -> tuple[Tensor, Geometry]:
+    """On the patient's axes and centred on the body, so every position gives the same grid."""
+    values, cropped = body_only(volume, body)
+    upright = cropped.upright(manifest.spacing_mm)
+    padding = np.maximum(np.subtract(manifest.patch, upright.shape), 0)
+    grid = Geometry.regular(
+        upright.shape + padding, manifest.spacing_mm, upright.to_patient(-padding / 2)
+    )
+    return resample(
+        values.to(device), cropped, grid, volume.background, manifest.resolution_mm
+    ), grid

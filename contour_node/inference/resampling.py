@@ -28,12 +28,15 @@ def resample(
     smoothing = [_smoothing(source, axis, resolution_mm[axis]) for axis in range(3)]
     lines = _parallel_lines(source, target)
     if lines is None:
-        smooth = apply_along_axes(values_zyx - outside, smoothing)
-        return _sample_anywhere(smooth, source, target) + outside
+        return _sample_anywhere(apply_along_axes(values_zyx, smoothing), source, target, outside)
     matrices = [
         _interpolation(lines[axis], source.shape[axis]) @ smoothing[axis] for axis in range(3)
     ]
-    return apply_along_axes(values_zyx - outside, matrices).permute(*lines) + outside
+    resampled = apply_along_axes(values_zyx, matrices)
+    for axis, size in enumerate(source.shape):
+        beyond = torch.from_numpy(np.flatnonzero(~_is_inside(lines[axis], size)))
+        resampled.index_fill_(axis, beyond.to(resampled.device), outside)
+    return resampled.permute(*lines)
 
 
 def apply_along_axes(values_zyx: Tensor, matrices: list[Floats]) -> Tensor:
@@ -68,8 +71,8 @@ def _is_inside(index: Floats, size: ArrayLike) -> np.ndarray:
 
 
 def _interpolation(index: Floats, size: int) -> Floats:
-    weights = np.maximum(1 - np.abs(np.clip(index, 0, size - 1)[:, None] - np.arange(size)), 0)
-    return np.asarray(weights * _is_inside(index, size)[:, None])
+    at = np.clip(index, 0, size - 1).round(4)  # so that a voxel that coincides is taken as it is
+    return np.asarray(np.maximum(1 - np.abs(at[:, None] - np.arange(size)), 0))
 
 
 def _smoothing(source: Geometry, axis: int, resolution_mm: float) -> Floats:
@@ -85,16 +88,20 @@ def _smoothing(source: Geometry, axis: int, resolution_mm: float) -> Floats:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-def _sample_anywhere(values_zyx: Tensor, source: Geometry, target: Geometry) -> Tensor:
+def _sample_anywhere(
+    values_zyx: Tensor, source: Geometry, target: Geometry, outside: float
+) -> Tensor:
     slices, rows, columns = target.shape
     step = max(1, _CHUNK_VOXELS // (rows * columns))
     chunks = []
     for start in range(0, slices, step):
         target_index = np.mgrid[start : min(start + step, slices), :rows, :columns]
         index = source.to_index(target.to_patient(np.moveaxis(target_index, 0, -1)))
-        inside = torch.from_numpy(_is_inside(index, source.shape).all(axis=-1)).to(values_zyx)
+        inside = torch.from_numpy(_is_inside(index, source.shape).all(axis=-1))
         at = torch.from_numpy(index).to(values_zyx)
-        chunks.append(sample_at(values_zyx[None], at, "border")[0] * inside)
+        chunks.append(
+            sample_at(values_zyx[None], at, "border")[0].where(inside.to(at.device), outside)
+        )
     return torch.cat(chunks)
 
 

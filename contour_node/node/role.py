@@ -6,7 +6,7 @@ import logging
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
@@ -19,6 +19,7 @@ from contour_node.store.store import Store
 
 POLL_SECONDS = 0.15
 HEARTBEAT_SECONDS = 5.0
+_GRACE_SECONDS = 10  # for the work in hand to finish when a role is told to stop
 
 
 class Role(ABC):
@@ -46,8 +47,16 @@ class Role(ABC):
     def stop(self) -> None:
         self.stopping.set()
 
-    def keep_doing(self, step: Callable[[], bool]) -> None:
-        """Repeat a step until stopped, pausing when it finds nothing to do or the queue fails."""
+    def repeat_until_stopped(self, steps: Sequence[Callable[[], bool]]) -> None:
+        """Each in its own thread. A step says whether it found anything to do."""
+        threads = [threading.Thread(target=self._repeat, args=(s,), daemon=True) for s in steps]
+        for thread in threads:
+            thread.start()
+        self.stopping.wait()
+        for thread in threads:
+            thread.join(_GRACE_SECONDS / len(threads))
+
+    def _repeat(self, step: Callable[[], bool]) -> None:
         while not self.stopping.is_set():
             try:
                 if not step():

@@ -1,7 +1,6 @@
 """The role that delivers. Each destination has its own thread, so none can delay another."""
 
 import logging
-import threading
 from functools import partial
 
 from contour_node.config.settings import Destination, Settings
@@ -10,7 +9,6 @@ from contour_node.node.role import HEARTBEAT_SECONDS, Role
 from contour_node.store.outbox import Outbox, Outcome, Parcel
 from contour_node.store.store import Store
 
-_GRACE_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -23,18 +21,9 @@ class Sender(Role):
         self.every(HEARTBEAT_SECONDS, self._tend_deliveries)
 
     def work(self) -> None:
-        threads = [
-            threading.Thread(
-                target=self.keep_doing, args=(partial(self.send_one, each),), daemon=True
-            )
-            for each in self.settings.destinations.values()
-        ]
-        for thread in threads:
-            thread.start()
         _log.info("Ready")
-        self.stopping.wait()
-        for thread in threads:
-            thread.join(_GRACE_SECONDS / len(threads))
+        destinations = self.settings.destinations.values()
+        self.repeat_until_stopped([partial(self.send_one, each) for each in destinations])
 
     def send_one(self, destination: Destination) -> bool:
         """Whether a delivery was due."""

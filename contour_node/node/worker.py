@@ -1,7 +1,6 @@
 """The role that contours. Its models stay loaded between jobs."""
 
 import logging
-import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,6 @@ from contour_node.store.states import State
 from contour_node.store.store import Store
 from contour_node.store.work import Claim, Work
 
-_GRACE_SECONDS = 10  # for the job in hand to finish when the worker is told to stop
 _log = logging.getLogger(__name__)
 
 
@@ -28,7 +26,7 @@ class Worker(Role):
         super().__init__(settings, store)
         self._work = Work(store, owner)
         self._pipeline = Pipeline(settings.models, settings.node.device)
-        self._claim: Claim | None = None
+        self._claims: dict[int, Claim] = {}
         self._work.take_back_abandoned(also_own=True)
         for route in settings.routes:
             self._pipeline.load_models(settings.template(route.keys.template))
@@ -36,18 +34,17 @@ class Worker(Role):
 
     def work(self) -> None:
         _log.info("Ready")
-        loop = threading.Thread(target=self.keep_doing, args=(self.run_one,), daemon=True)
-        loop.start()
-        self.stopping.wait()
-        loop.join(_GRACE_SECONDS)
-        if claim := self._claim:
+        # With a GPU, a second thread reads and writes one series while the other's is on it.
+        self.repeat_until_stopped([self.run_one] * (2 if self._pipeline.uses_gpu else 1))
+        for claim in list(self._claims.values()):
             self._work.hand_back(claim)
 
     def run_one(self) -> bool:
         """Whether there was a job."""
-        claim = self._claim = self._work.claim()
+        claim = self._work.claim()
         if claim is None:
             return False
+        self._claims[id(claim)] = claim
         try:
             self._contour(claim)
         except HoldError as error:
@@ -58,11 +55,11 @@ class Worker(Role):
             _log.exception("Job %s failed", claim.job_id)
             self._work.fail(claim, f"Contouring failed with {type(error).__name__}: {error}.")
         finally:
-            self._claim = None
+            del self._claims[id(claim)]
         return True
 
     def _tend_leases(self) -> None:
-        if claim := self._claim:
+        for claim in list(self._claims.values()):
             self._work.keep_alive(claim)
         self._work.take_back_abandoned()
 

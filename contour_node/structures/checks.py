@@ -20,7 +20,9 @@ def require_right_side(name: str, masks: dict[str, Mask], body: Mask) -> None:
     side, mask = side_of(name), masks[name]
     if side is None or not mask:
         return
-    partners = [other for other in masks if other.lower() == partner_of(name).lower()]
+    partners = [
+        other for other in masks if name != other and other.lower() == partner_of(name).lower()
+    ]
     if partners and (partner := masks[partners[0]]):
         reference, reference_x = partners[0], partner.centroid_lps[0]
         if (mask & partner).volume_cc > mask.volume_cc / 2:

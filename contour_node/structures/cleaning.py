@@ -43,7 +43,5 @@ def one_side(mask: Mask, body: Mask, side: Side) -> Mask:
 
 
 def _left_of(grid: Geometry, x_mm: float) -> Bools:
-    in_plane = (
-        grid.axis_mm(1)[:, None] * grid.y_direction[0] + grid.axis_mm(2) * grid.x_direction[0]
-    )
-    return np.asarray(in_plane > x_mm - grid.positions_lps[:, 0, None, None])
+    along_z, in_plane = grid.distances_along(np.array([1.0, 0, 0]))
+    return np.asarray(in_plane > x_mm - along_z)

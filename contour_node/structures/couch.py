@@ -1,4 +1,4 @@
-"""Finding couch tops, rails and base plates that are too thick to be told from flesh by thickness."""
+"""Finding the couch tops, rails and base plates that are as thick as flesh."""
 
 import numpy as np
 from scipy import ndimage

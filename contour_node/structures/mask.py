@@ -36,17 +36,13 @@ class Mask:
         profiles = voxels_zyx.any(axis=(1, 2)), shadow_yx.any(axis=1), shadow_yx.any(axis=0)
         tight = tuple(slice(int(at[0]), int(at[-1]) + 1) for at in map(np.flatnonzero, profiles))
         starts = [side.start for side in box or geometry.whole]
-        return cls(geometry, _shifted(tight, starts), voxels_zyx[tight].copy())
+        return cls(geometry, shifted(tight, starts), voxels_zyx[tight].copy())
 
     def __bool__(self) -> bool:
         return self.voxels_zyx.size > 0
 
     def __or__(self, other: Mask) -> Mask:
-        if not (self and other):
-            return self or other
-        sides = zip(self.box, other.box, strict=True)
-        box = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in sides)
-        return Mask(self.geometry, box, self.within(box) | other.within(box))
+        return union([self, other], self.geometry)
 
     def __and__(self, other: Mask) -> Mask:
         return self.changed(lambda voxels: voxels & other.within(self.box))
@@ -64,11 +60,9 @@ class Mask:
     def within(self, box: Box) -> Bools:
         """The voxels of any box, which may reach beyond the grid."""
         voxels = np.zeros([side.stop - side.start for side in box], dtype=bool)
-        sides = zip(self.box, box, strict=True)
-        shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides)
-        if all(side.start < side.stop for side in shared):
-            source = _shifted(shared, [-side.start for side in self.box])
-            voxels[_shifted(shared, [-side.start for side in box])] = self.voxels_zyx[source]
+        if shared := overlap(self.box, box):
+            source = shifted(shared, [-side.start for side in self.box])
+            voxels[shifted(shared, [-side.start for side in box])] = self.voxels_zyx[source]
         return voxels
 
     def dense(self) -> Bools:
@@ -92,5 +86,28 @@ class Mask:
         return np.asarray(np.average(centres, axis=0, weights=weights))
 
 
-def _shifted(box: Box, by: list[int]) -> Box:
+def shifted(box: Box, by: list[int]) -> Box:
     return tuple(slice(s.start + step, s.stop + step) for s, step in zip(box, by, strict=True))
+
+
+def overlap(first: Box, second: Box) -> Box | None:
+    sides = zip(first, second, strict=True)
+    shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides)
+    return shared if all(side.start < side.stop for side in shared) else None
+
+
+def around(boxes: list[Box]) -> Box:
+    return tuple(
+        slice(min(side.start for side in sides), max(side.stop for side in sides))
+        for sides in zip(*boxes, strict=True)
+    )
+
+
+def union(masks: list[Mask], geometry: Geometry) -> Mask:
+    if not (masks := [mask for mask in masks if mask]):
+        return Mask.empty(geometry)
+    box = around([mask.box for mask in masks])
+    voxels = np.zeros([side.stop - side.start for side in box], dtype=bool)
+    for mask in masks:
+        voxels[shifted(mask.box, [-side.start for side in box])] |= mask.voxels_zyx
+    return Mask(geometry, box, voxels)

@@ -7,14 +7,18 @@ Side = Literal["L", "R"]
 
 MAX_NAME_LENGTH = 16
 
-# TG-263 puts the side last, but clinics add to it: Parotid_L_AI, Lung L, Femur_Left.
-_SIDE = re.compile(r"(?<![a-z0-9])(?:(l|lt|left)|r|rt|right)(?![a-z0-9])", re.IGNORECASE)
+# TG-263 puts the side last, but people also write Parotid_L_AI, Lung L and LeftParotid.
+_SIDE = re.compile(
+    r"(?<![A-Za-z0-9])(?i:lt?|left|rt?|right)(?![A-Za-z0-9])|(?<![A-Z])(?:Left|Right)(?![a-z])"
+)
 _OTHER_SIDE = {"l": "r", "lt": "rt", "left": "right", "r": "l", "rt": "lt", "right": "left"}
 
 
 def side_of(name: str) -> Side | None:
+    if lobe := re.match(r"Lung_([LR])[UML]L", name):
+        return "L" if lobe[1] == "L" else "R"
     word = _side_word(name)
-    return None if word is None else "L" if word[1] else "R"
+    return None if word is None else "L" if word[0][0] in "lL" else "R"
 
 
 def partner_of(name: str) -> str:
@@ -25,6 +29,11 @@ def partner_of(name: str) -> str:
     other = _OTHER_SIDE[word[0].lower()]
     other = other.upper() if word[0].isupper() else other.title() if word[0].istitle() else other
     return name[: word.start()] + other + name[word.end() :]
+
+
+def without_side(name: str) -> str:
+    word = _side_word(name)
+    return name[: word.start()] + name[word.end() :] if word else name
 
 
 def require_valid_name(name: str) -> str:
@@ -40,4 +49,4 @@ def require_valid_name(name: str) -> str:
 
 def _side_word(name: str) -> re.Match[str] | None:
     words = list(_SIDE.finditer(name.partition("^")[0]))
-    return words[-1] if words else None
+    return max(reversed(words), key=lambda word: word[0] != "RT", default=None)  # RT: radiotherapy

@@ -45,5 +45,5 @@ def train_model(run: Run) -> dict[str, list[float]]:
         task = progress.add_task("Training", total=run.steps, completed=trainer.step, note="")
         for loss in trainer.run(sampler):
             progress.update(task, advance=1, note=f"loss {loss:.3f}")
-    model = save_model(run.folder, manifest, trainer.weights())
+    model = save_model(run.folder, manifest, [trainer.weights()])
     return score_model(engine, model, map(read_case, validation))

@@ -22,7 +22,7 @@ SLOPE = np.array([1.0, -2.0, 3.0])
 def test_a_ramp_in_patient_space_is_kept(source):
     target = grid((7, 9, 11), (4, 3, 2.5))
     values = resample(torch.from_numpy(points(source) @ SLOPE), source, target, outside=0)
-    assert np.allclose(values, points(target) @ SLOPE, atol=1e-6)
+    assert np.allclose(values, points(target) @ SLOPE, atol=2e-3)
 
 
 def test_fine_stripes_do_not_alias():

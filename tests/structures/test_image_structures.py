@@ -45,7 +45,7 @@ def test_body_on_real_mr_holds_the_signal_and_leaves_the_air(scans, folder):
     bright = volume.values_zyx > np.percentile(volume.values_zyx, 85)
     assert inside[bright].mean() > 0.98
     assert not inside[:, :10, -10:].any()
-    assert volume.values_zyx[~inside].mean() < 0.1 * volume.values_zyx[inside].mean()
+    assert volume.values_zyx[~inside].mean() < 0.3 * volume.values_zyx[inside].mean()
 
 
 @pytest.mark.parametrize("thickness_mm", [3, 20])

@@ -134,3 +134,18 @@ def enhanced(paths, target):
     del image.ImagePositionPatient, image.RescaleSlope, image.RescaleIntercept
     image.save_as(target, enforce_file_format=True)
     return target
+
+
+def textured(kind):
+    """Small scans with detail everywhere. The peers' recorded outputs depend on these."""
+    geometry = {
+        "ct": grid((30, 60, 70), (4, 2.7, 2.5)),
+        "mr": grid((12, 70, 90), (7, 2, 2)),
+        "head": grid((14, 40, 44), (2.5, 1.3, 1.3)),
+    }[kind]
+    volume = phantom(geometry, "MR" if kind == "mr" else "CT")
+    waves = np.sin(points(geometry) @ [[0.31, 0.07], [0.11, -0.23], [0.05, 0.17]]).sum(axis=-1)
+    values = volume.values_zyx + np.rint(90 * waves) * (volume.values_zyx != 0)
+    if kind == "head":
+        values[:, :, 14:] = -1000
+    return replace(volume, values_zyx=values.astype(np.float32))

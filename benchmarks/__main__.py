@@ -1,0 +1,13 @@
+"""Each step beside its peer, in one run: `python -m benchmarks [NAME...]`."""
+
+import importlib
+import sys
+
+from benchmarks.harness import SCRATCH
+
+NAMES = ("writing", "total_segmentator", "nnunet", "long_scan")
+
+if __name__ == "__main__":
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[1:] or NAMES:
+        importlib.import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,70 @@
+"""Running the peers, and measuring whole commands."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from tests.support.scans import ROOT, Scans
+
+PEERS = ROOT / ".venv-peers" / "bin"
+SCRATCH = ROOT / "build" / "bench"
+OURS = (sys.executable, "-m", "contour_node")
+
+scans = Scans(SCRATCH / "scans")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_gb: float
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s, {self.peak_gb:.2f} GB"
+
+
+def environment(home):
+    """TotalSegmentator finds its weights under `home`, and reports nothing to its authors."""
+    home.mkdir(parents=True, exist_ok=True)
+    settings = {"totalseg_id": "none", "send_usage_stats": False, "prediction_counter": 0}
+    (home / "config.json").write_text(json.dumps(settings | {"statistics_disclaimer_shown": True}))
+    return os.environ | {"TOTALSEG_HOME_DIR": str(home), "XDG_DATA_HOME": str(home)}
+
+
+def ask_peer(job, calls, home=SCRATCH):
+    done = subprocess.run(
+        [PEERS / "python", "-m", "benchmarks.peers", job],
+        input=json.dumps(calls, default=str),
+        env=environment(home),
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr[-3000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(*command, home=SCRATCH):
+    """Wall time, and the peak memory of the command's largest process."""
+    log = SCRATCH / "last-command.log"
+    with log.open("w") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), env=environment(home), stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(log.read_text()[-3000:])
+    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9)
+
+
+def compare(what, ours, peer, theirs):
+    print(
+        f"{what}: {ours}; {peer}: {theirs}; {theirs.seconds / ours.seconds:.1f} times as fast "
+        f"in {ours.peak_gb / theirs.peak_gb:.0%} of the memory",
+        flush=True,
+    )

@@ -1,0 +1,76 @@
+"""Results folders with nnU-Net's own network classes. Runs in the peers' environment.
+
+The published weights are not used. A stand-in is random, or is trained for a few steps to tell
+gas, soft tissue and bone apart, which is enough to give real shapes.
+"""
+
+import json
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import torch
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+from scipy import ndimage
+
+
+def build(folder, plans, dataset, configuration, folds, mirror_axes, training):
+    folder = Path(folder)
+    manager = PlansManager(json.loads(json.dumps(plans)))
+    config, labels = manager.get_configuration(configuration), manager.get_label_manager(dataset)
+    for fold in range(folds):
+        torch.manual_seed(fold)
+        network = get_network_from_plans(
+            config.network_arch_class_name,
+            config.network_arch_init_kwargs,
+            config.network_arch_init_kwargs_req_import,
+            1,
+            labels.num_segmentation_heads,
+            deep_supervision=False,
+        )
+        with torch.no_grad():
+            for parameter in network.parameters():
+                if parameter.ndim == 1:  # these start at 0 or 1, which would hide a mix-up
+                    parameter.add_(0.1 * torch.randn_like(parameter))
+        if training:
+            train(network, plans, config, labels, **training)
+        checkpoint = {
+            "network_weights": network.state_dict(),
+            "init_args": {"configuration": configuration, "device": torch.device("cpu")},
+            "trainer_name": folder.name.partition("__")[0],
+            "inference_allowed_mirroring_axes": tuple(mirror_axes) or None,
+            "_best_ema": np.float64(0.5),
+            "logging": {"mean_fg_dice": [np.float32(0.5)]},
+        }
+        (folder / f"fold_{fold}").mkdir(parents=True, exist_ok=True)
+        torch.save(checkpoint, folder / f"fold_{fold}" / "checkpoint_final.pth")
+    (folder / "plans.json").write_text(json.dumps(plans))
+    (folder / "dataset.json").write_text(json.dumps(dataset))
+
+
+def train(network, plans, config, labels, image, classes, steps):
+    hu = np.clip(nibabel.load(image).get_fdata(dtype=np.float32).T, -1000, 1500)
+    smooth = ndimage.gaussian_filter(hu, 1.2)
+    inside = np.stack([ndimage.binary_fill_holes(plane > -300) for plane in smooth])
+    target = np.select([inside & (smooth < -300), smooth > 180, smooth > 10], classes)
+    seen = plans["foreground_intensity_properties_per_channel"]["0"]
+    is_ct = config.normalization_schemes == ["CTNormalization"]
+    values = (hu - seen["mean"]) / seen["std"] if is_ct else (hu - hu.mean()) / hu.std()
+    patch = [1, 96, 96] if len(config.patch_size) == 2 else [32, 64, 64]
+    random = np.random.default_rng(0)
+    optimiser = torch.optim.Adam(network.parameters(), 1e-3, betas=(0.9, 0.95))
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 8e-3 * (1 - step / steps)
+        starts = random.integers(np.subtract(hu.shape, patch) + 1)
+        box = tuple(slice(start, start + size) for start, size in zip(starts, patch, strict=True))
+        wanted = torch.from_numpy(target[box]).squeeze()[None]
+        logits = network(torch.from_numpy(values[box]).squeeze()[None, None])
+        if labels.has_regions:
+            regions = [torch.isin(wanted, torch.tensor(r)) for r in labels.foreground_regions]
+            loss = torch.nn.BCEWithLogitsLoss()(logits, torch.stack(regions, 1).float())
+        else:
+            loss = torch.nn.CrossEntropyLoss()(logits, wanted)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()

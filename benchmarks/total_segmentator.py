@@ -1,0 +1,40 @@
+"""DICOM in to RTSTRUCT out, with a stand-in of the true architecture of `--fast`."""
+
+import shutil
+
+from benchmarks.harness import OURS, PEERS, SCRATCH, ask_peer, compare, measure, scans
+from benchmarks.plans import old_architecture, published_stand_in
+
+TRAINING_STEPS = 80
+
+
+def prepared(model, name, profile):
+    """Builds the stand-in once, and imports it as a user would."""
+    if not (model["folder"] / "plans.json").exists():
+        ask_peer("stand_ins.build", [model])
+    shutil.rmtree(SCRATCH / "contour-node" / "models" / name, ignore_errors=True)
+    measure(*OURS, "models", "import", model["folder"], "--name", name, "--profile", profile)
+    return model["folder"]
+
+
+def fast_model():
+    return published_stand_in(
+        SCRATCH, "total-3mm", old_architecture(32, 5), [3] * 3, [112, 112, 128], TRAINING_STEPS
+    )
+
+
+def main():
+    prepared(fast_model(), "fast", "totalsegmentator")
+    images = SCRATCH / "pelvis-ct"
+    shutil.copytree(
+        scans / "pelvis-raystation",
+        images,
+        ignore=shutil.ignore_patterns("RS*"),
+        dirs_exist_ok=True,
+    )
+    ours = measure(*OURS, "contour", images, "-t", "fast", "-o", SCRATCH / "ours.dcm")
+    options = ("--fast", "--ml", "-d", "cpu", "-ot", "dicom_rtstruct")
+    theirs = measure(
+        PEERS / "TotalSegmentator", "-i", images, "-o", SCRATCH / "theirs.dcm", *options
+    )
+    compare("pelvis at 3 mm", ours, "TotalSegmentator", theirs)

@@ -1,0 +1,63 @@
+"""From the names that clinics and published models use to TG-263's."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache, partial
+from itertools import chain, count
+from pathlib import Path
+
+from contour_node.structures.names import MAX_NAME_LENGTH, side_of, without_side
+
+
+def standard_name(name: str) -> str | None:
+    """Whatever the letter case, the separators, and the place and spelling of the side."""
+    if whole := _table().get(_key(name)):
+        return whole
+    side, stem = side_of(name), _key(without_side(name))
+    if vertebra := re.fullmatch(r"(?:vertebrae?|vb)([ctl])(\d{1,2})", stem):
+        level = vertebra[2].zfill(2 if vertebra[1] == "t" else 1)
+        return f"VB_{vertebra[1].upper()}{level}"
+    rib = re.fullmatch(r"rib(\d{1,2})", stem)
+    standard = f"Rib{rib[1].zfill(2)}" if rib else _table().get(stem)
+    return f"{standard}_{side}" if standard and side else standard
+
+
+def usable_names(names: Iterable[str]) -> list[str]:
+    """TG-263's where known, else their own; all different, and none too long."""
+    usable: list[str] = []
+    for name in names:
+        choices = chain([standard_name(name)], map(partial(_fitted, name), count(1)))
+        usable.append(next(c for c in choices if c and c.lower() not in map(str.lower, usable)))
+    return usable
+
+
+@cache
+def _table() -> dict[str, str]:
+    with Path(__file__).with_suffix(".csv").open(newline="") as table:
+        _, *rows = csv.reader(table)
+    return {
+        _key(each): name for name, others in rows for each in (name, *others.split("|")) if each
+    }
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^a-z0-9]|^oar(?=_)", "", _ascii(name).lower())
+
+
+def _ascii(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r'[^ -~]|[\\"]', "_", plain).strip()
+
+
+def _fitted(name: str, number: int) -> str:
+    plain, side = _ascii(name) or "label", side_of(name)
+    if number == 1 and len(plain) <= MAX_NAME_LENGTH:
+        return plain
+    suffix = f"{number if number > 1 else ''}{f'_{side}' if side else ''}"
+    words = re.findall(r"[A-Za-z0-9]+", without_side(plain))[:4] or ["label"]
+    while len("_".join(words) + suffix) > MAX_NAME_LENGTH:
+        longest = words.index(max(words, key=len))
+        words[longest] = words[longest][:-1]
+    return "_".join(words) + suffix

@@ -1,0 +1,209 @@
+import hashlib
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+import torch
+from pydicom import dcmread
+
+from contour_node.catalogue.installed import Models
+from contour_node.catalogue.plans import ImportOptions, manifest_from
+from contour_node.catalogue.published import catalogue
+from contour_node.config.settings import load_settings
+from contour_node.config.templates import label_problems
+from contour_node.errors import ContourNodeError
+from contour_node.imaging.export import write_series
+from contour_node.inference.installing import file_name, install
+from contour_node.inference.network import UNet
+from contour_node.inference.nnunet_import import convert
+from contour_node.inference.weights import load_networks
+from contour_node.structures.aliases import usable_names
+from contour_node.structures.names import require_valid_name, side_of
+from tests.support.imported import recorded_results
+from tests.support.phantoms import textured
+from tests.support.scans import ARCHIVES
+from tests.support.tools import contour_node
+
+
+@pytest.fixture
+def results(tmp_path):
+    return shutil.copytree(recorded_results("old-plain"), tmp_path / "results")
+
+
+def change(path, *keys, to):
+    content = holder = json.loads(path.read_text())
+    for key in keys[:-1]:
+        holder = holder[key]
+    holder[keys[-1]] = to
+    path.write_text(json.dumps(content))
+
+
+def test_an_imported_model_is_a_template(results, tmp_path):
+    (config := tmp_path / "node.ini").write_text("[node]")
+    write_series(textured("ct"), tmp_path / "ct")
+    assert contour_node("models", "import", results, "--name", "Mine", "-c", config).returncode == 0
+    done = contour_node(
+        "contour", tmp_path / "ct", "-t", "mine", "-o", tmp_path / "o.dcm", "-c", config
+    )
+    assert done.returncode == 0, done.stderr
+    names = {roi.ROIName for roi in dcmread(tmp_path / "o.dcm").StructureSetROISequence}
+    assert {"gas", "bone"} <= names <= {"gas", "bone", "soft"}
+    assert contour_node("models", "remove", "mine", "-c", config).returncode == 0
+    listed = json.loads(contour_node("models", "list", "--json", "-c", config).stdout)
+    assert {row["name"] for row in listed if row["state"] == "installed"} == set()
+
+
+@pytest.mark.parametrize(
+    ("file", "keys", "value", "cause"),
+    [
+        ("plans", ["image_reader_writer"], "SimpleITKIO", "--orientation"),
+        ("plans", ["configurations", "base", "previous_stage"], "3d_lowres", "cascade"),
+        (
+            "plans",
+            ["configurations", "base", "UNet_class_name"],
+            "os.system",
+            "network system is not",
+        ),
+        ("plans", ["configurations", "base", "UNet_base_num_features"], 6, "do not fit the plans"),
+        ("plans", ["configurations", "base", "inherits_from"], "3d_fullres", "circle"),
+        ("plans", ["configurations"], {"other": {}}, "'3d_fullres' is missing"),
+        ("dataset", ["channel_names", "1"], "PET", r"several input channels \(CT, PET\)"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_by_name(results, file, keys, value, cause):
+    change(results / f"{file}.json", *keys, to=value)
+    with pytest.raises(ContourNodeError, match=cause):
+        convert(results, ImportOptions("mine"))
+
+
+def test_a_checkpoint_cannot_run_code(results, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"network_weights": Payload()}, results / "fold_0/checkpoint_final.pth")
+    with pytest.raises(ContourNodeError, match="not plain data"):
+        convert(results, ImportOptions("mine"))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "configuration", "millions"),
+    [
+        ("Dataset291", "3d_fullres", 31.2),
+        ("Dataset072", "2d", 46.3),
+        ("Dataset072", "3d_fullres_new_plan", None),
+        ("Dataset250", "3d_fullres", None),
+    ],
+)
+def test_real_plans_build_their_networks(dataset, configuration, millions):
+    folder = next(ARCHIVES.parent.glob(f"notes/nnunet-plans/{dataset}*"), None) or pytest.skip(
+        "needs real plans"
+    )
+    plans, labels = (
+        json.loads((folder / f"{name}.json").read_text()) for name in ("plans", "dataset")
+    )
+    manifest = manifest_from(
+        plans, labels, configuration, (), ImportOptions("real", orientation="RAS")
+    )
+    with torch.device("meta"):
+        size = sum(parameter.numel() for parameter in UNet(manifest).parameters()) / 1e6
+    assert manifest.is_residual == (millions is None)
+    assert size == pytest.approx(millions, abs=0.1) if millions else size > 40
+
+
+@pytest.fixture
+def publisher(tmp_path):
+    """Serves stand-ins under the names of the publisher's zip files."""
+    folder = tmp_path / "published"
+    for name in ("total-3mm", "total-mr-organs", "total-mr-muscles"):
+        source = recorded_results(catalogue()[name].dataset).parent
+        shutil.make_archive(folder / source.name, "zip", source.parent, source.name)
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_installing_records_the_digest_and_shows_the_licence(publisher, tmp_path):
+    (folder, url), config = publisher, tmp_path / "node.ini"
+    config.write_text("[node]")
+    done = contour_node("models", "install", "total-mr", "--mirror", url, "-c", config)
+    assert done.returncode == 0, done.stderr
+    zipped = (folder / file_name(catalogue()["total-mr-muscles"])).read_bytes()
+    assert all(
+        text in done.stdout for text in ("Apache-2.0", "doi:", hashlib.sha256(zipped).hexdigest())
+    )
+    assert len(load_settings(config).template("total-mr").sent) == 50
+    assert set(load_settings(config).template("pelvis-mr").labels_by_model()) == {
+        "total-mr-organs",
+        "total-mr-muscles",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("total-3mm", {}, "not the published 0baa2c8d"),
+        ("total-mr-organs", {"checkpoint_sha256": "00"}, "checkpoint_final.pth has SHA-256"),
+        (
+            "total-mr-organs",
+            {"labels": "spleen, kidney_left"},
+            "should be kidney_left.* is kidney_right",
+        ),
+        ("breasts", {}, "Cannot download .*404.* --zip"),
+    ],
+)
+def test_a_wrong_download_installs_nothing(publisher, tmp_path, name, changes, cause):
+    entry, models = catalogue()[name].model_copy(update=changes), Models(tmp_path / "models")
+    with pytest.raises(ContourNodeError, match=cause):
+        install(models, name, entry, f"{publisher[1]}/{file_name(entry)}")
+    assert list(models.site_folder.iterdir()) == []
+
+
+def test_a_carried_zip_installs_and_changed_weights_are_noticed(publisher, tmp_path):
+    entry = catalogue()["total-mr-organs"]
+    model = install(Models(tmp_path), "total-mr-organs", entry, publisher[0] / file_name(entry))
+    assert len(load_networks(model)) == 1
+    with (model.folder / "weights.safetensors").open("ab") as weights:
+        weights.write(b"\0")
+    with pytest.raises(ContourNodeError, match="does not match"):
+        load_networks(model)
+
+
+def test_every_shipped_template_names_real_labels():
+    settings = load_settings(None)
+    for template in settings.templates.values():
+        assert list(label_problems(template, settings.models)) == []
+        assert set(template.labels_by_model()) <= {*catalogue(), *settings.models.folders()}
+    assert set(settings.templates["abdomen"].labels_by_model()) == {"total-organs", "total-muscles"}
+
+
+def test_names_become_tg263_or_stay_their_own_and_keep_their_side():
+    theirs = [
+        "Retto",
+        "Lung L",
+        "LeftParotid",
+        "rib_right_7",
+        "my_node",
+        "internal_mammary_chain_left",
+        "internal_mammary_chains_left",
+    ]
+    assert usable_names(theirs) == [
+        "Rectum",
+        "Lung_L",
+        "Parotid_L",
+        "Rib07_R",
+        "my_node",
+        "inte_mamm_chai_L",
+        "int_mamm_chai2_L",
+    ]
+    for entry in catalogue().values():
+        for ours, published in zip(usable_names(entry.label_names), entry.label_names, strict=True):
+            assert side_of(require_valid_name(ours)) == side_of(published)
