@@ -116,15 +116,15 @@ def run(home, images, steps, width=8, scale=1):
 
 
 def real_images():
-    images = {}
-    for kind, name, slices in (
-        ("ct", "thorax-xio", slice(50, 66)),
-        ("mr", "mr-thigh-mim", slice(12, 28)),
-    ):
-        series, folder = scans.series(name), _made(SCRATCH / f"agreement-{kind}")
-        for frame in series.frames[slices]:
-            shutil.copy(frame.image.path, folder)
-        images[kind] = _part(series.volume, (slices, *series.geometry.whole[1:])), folder
+    """TotalSegmentator's converter fails on this MR's empty headers, so that goes as NIfTI."""
+    ct, mr = scans.series("thorax-xio"), scans.series("mr-thigh-mim").volume
+    slices, folder = slice(50, 66), _made(SCRATCH / "agreement-ct")
+    for frame in ct.frames[slices]:
+        shutil.copy(frame.image.path, folder)
+    images = {
+        "ct": (_part(ct.volume, (slices, *ct.geometry.whole[1:])), folder),
+        "mr": (_part(mr, (slice(12, 28), *mr.geometry.whole[1:])), None),
+    }
     head = scans.openkbp_case("validation/pt_220")
     z = head.masks["Brainstem"].box[0].start
     return images | {

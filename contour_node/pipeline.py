@@ -8,12 +8,13 @@ from operator import and_, or_, sub
 from typing import TYPE_CHECKING
 
 from contour_node.catalogue.installed import Model, Models
-from contour_node.catalogue.manifest import Region
+from contour_node.catalogue.manifest import Label, Region
 from contour_node.config.templates import IMAGE, Entry, Template
 from contour_node.errors import HoldError
 from contour_node.imaging.geometry import Box
 from contour_node.imaging.series import Series
 from contour_node.imaging.volume import Volume
+from contour_node.inference.guard import Found, require_known_anatomy
 from contour_node.rt.structure_set import Structure, StructureSet
 from contour_node.structures import cleaning, margins
 from contour_node.structures.body import find_body
@@ -62,7 +63,11 @@ class Pipeline:
         drawing, regions = _Drawing(volume, template), dict[Region, Box | None]()
         for name, model in models.items():
             found = self._segment(model, wanted[name], volume, drawing.body, regions)
-            drawing.labels |= {(name, label.lower()): mask for label, mask in found.items()}
+            require_known_anatomy(model.manifest, found)
+            drawing.labels |= {(name, label.lower()): each.mask for label, each in found.items()}
+            drawing.confidence |= {
+                (name, label.lower()): each.confidence for label, each in found.items()
+            }
         structures = _checked(drawing, template, models)
         by_model = [mask for (source, _), mask in drawing.labels.items() if source in models]
         if not any(s.mask for s in structures) or (by_model and not any(by_model)):
@@ -79,7 +84,7 @@ class Pipeline:
         volume: Volume,
         body: Mask,
         regions: dict[Region, Box | None],
-    ) -> dict[str, Mask]:
+    ) -> dict[str, Found]:
         if (region := model.manifest.region) is None:
             return self.engine.segment(model, volume, body, wanted)
         if region not in regions:
@@ -87,12 +92,13 @@ class Pipeline:
                 region, self._models.get(region.model), volume, body
             )
         if (box := regions[region]) is None:
-            return dict.fromkeys(wanted, Mask.empty(volume.geometry))
+            return dict.fromkeys(wanted, Found(Mask.empty(volume.geometry)))
         found = self.engine.segment(
             model, volume, body, wanted, box if region.crops == "input" else None
         )
         return {
-            name: Mask.of(volume.geometry, mask.within(box), box) for name, mask in found.items()
+            name: Found(Mask.of(volume.geometry, each.mask.within(box), box))
+            for name, each in found.items()
         }
 
 
@@ -105,6 +111,7 @@ class _Drawing:
         if not self.body:
             raise HoldError("No patient was found in the images.")
         self.labels = {(IMAGE, "body"): self.body}
+        self.confidence: dict[tuple[str, str], float | None] = {}
 
     def evaluate(self, expression: Expression) -> Mask:
         if isinstance(expression, Operation):
@@ -167,17 +174,24 @@ def _checked(
             require_right_side(entry.name, masks, drawing.body)
         mask, sources = masks[entry.name], {leaf.source for leaf in template.leaves(entry)}
         made_by = ", ".join(sorted(str(models.get(each, "image processing")) for each in sources))
-        volume_range_cc = _usual_volume_cc(entry, models)
-        warnings = findings(mask, drawing.body, volume_range_cc, entry.skipped_checks)
-        structures.append(Structure(entry.name, mask, entry.term, made_by, tuple(warnings)))
+        label, confidence = _model_label(entry, models, drawing)
+        warnings = list(findings(mask, drawing.body, label.volume_range_cc, entry.skipped_checks))
+        if mask and confidence and confidence < (label.low_confidence or 0):
+            warnings.append(f"has a low confidence of {confidence:.2f}")
+        structures.append(
+            Structure(entry.name, mask, entry.term, made_by, tuple(warnings), confidence)
+        )
     return tuple(structures)
 
 
-def _usual_volume_cc(entry: Entry, models: dict[str, Model]) -> tuple[float, float] | None:
-    """Known for a model's label, as it is or tidied."""
-    source = entry.expression
-    while isinstance(source, Operation) and source.function in ("largest", "fill_holes"):
-        source = source.operands[0]
-    if isinstance(source, Name) and source.source in models:
-        return models[source.source].manifest.label(source.label).volume_range_cc
-    return None
+def _model_label(
+    entry: Entry, models: dict[str, Model], drawing: _Drawing
+) -> tuple[Label, float | None]:
+    """What a model knows of a structure that is one of its labels, as it is or tidied."""
+    name = entry.expression
+    while isinstance(name, Operation) and name.function in ("largest", "fill_holes"):
+        name = name.operands[0]
+    if isinstance(name, Name) and name.source in models:
+        label = models[name.source].manifest.label(name.label)
+        return label, drawing.confidence[name.source, name.label.lower()]
+    return Label(name=entry.name), None

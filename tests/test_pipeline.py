@@ -6,12 +6,14 @@ from scipy import ndimage
 
 from contour_node.config.settings import load_settings
 from contour_node.errors import HoldError
+from contour_node.evaluation.metrics import dice
+from contour_node.imaging.geometry import Geometry
 from contour_node.imaging.series import Series
 from contour_node.imaging.volume import Volume
 from contour_node.pipeline import Pipeline
 from contour_node.rt.structure_set import Dialect
 from contour_node.rt.writer import write_rtstruct
-from contour_node.training.scoring import dice
+from contour_node.training.scoring import non_patients
 from tests.support.phantoms import (
     BONE_CENTRE_LPS,
     CORONAL,
@@ -153,3 +155,28 @@ def test_a_wrong_side_holds_the_job(contour, tmp_path):
 def test_input_outside_the_models_range_is_held(contour, volume, name, cause):
     with pytest.raises(HoldError, match=cause):
         contour(volume, name)
+
+
+@pytest.mark.parametrize("folder", ["pelvis-raystation", "thorax-xio"])
+def test_another_part_of_the_body_is_held(contour, scans, folder):
+    with pytest.raises(HoldError, match="does not look like the anatomy"):
+        contour(scans.series(folder).volume, "head-neck")
+
+
+def test_a_water_phantom_and_noise_are_held(contour):
+    for _, case in non_patients("CT"):
+        with pytest.raises(HoldError, match=r"does not look like the anatomy|No patient"):
+            contour(case.volume, "head-neck")
+
+
+@pytest.mark.parametrize("reach", ["chin", "diaphragm"])
+def test_a_shorter_or_longer_head_scan_still_works(contour, head, on_head, scans, reach):
+    values = head.values_zyx[on_head["Bone_Mandible"].box[0].start :]
+    if reach == "diaphragm":
+        thorax = scans.series("thorax-xio").volume.values_zyx[:80, 110:380, 106:406]
+        values = np.concatenate([thorax, head.values_zyx])
+    origin = head.geometry.to_patient([len(head.values_zyx) - len(values), 0, 0])
+    geometry = Geometry.regular(values.shape, head.geometry.spacing_mm, origin)
+    found = contour(Volume(values, geometry, "CT"), "head-neck")
+    for name in ("Parotid_L", "Parotid_R", "Bone_Mandible", "Brainstem"):
+        assert found[name].centroid_lps == pytest.approx(on_head[name].centroid_lps, abs=2), name

@@ -39,6 +39,8 @@ class Label(Part):
     published_name: str = ""
     classes: tuple[int, ...] = ()  # the values of an nnU-Net label map that it is made of
     volume_range_cc: tuple[float, float] | None = None
+    low_confidence: float | None = None  # below this, the planner is told
+    landmark_confidence: float | None = None  # from this, it vouches for the anatomy
 
 
 class Region(Part):

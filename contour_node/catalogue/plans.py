@@ -70,7 +70,7 @@ def manifest_from(
     return Manifest(
         name=options.name,
         version="1",
-        modality=options.modality or _modality(dataset, recipe),
+        modality=options.modality or modality_of(dataset),
         labels=labels,
         max_spacing_mm=(max(_MIN_MAX_SPACING_MM, 2 * max(config["spacing"])),) * 3,
         spacing_mm=_triple(config["spacing"]),
@@ -138,11 +138,11 @@ def _orientation(plans: Json, options: ImportOptions) -> str:
     return given
 
 
-def _modality(dataset: Json, recipe: NnUNetRecipe) -> str:
-    (channel,) = _channels(dataset)
+def modality_of(dataset: Json) -> str:
+    channel = _channels(dataset)[0]
     if _MR_CHANNEL.search(channel.lower()):
         return "MR"
-    if isinstance(recipe.normalisation, Window) or re.match(r"(cb)?ct", channel.lower()):
+    if re.match(r"(cb)?ct", channel.lower()):
         return "CT"
     raise ContourNodeError(f"The input channel is called {channel!r}: give --modality CT or MR.")
 
@@ -159,21 +159,24 @@ def _normalisation(plans: Json, config: Json) -> Any:
     return Window(low=low, high=high, mean=seen["mean"], std=max(seen["std"], 1e-8))
 
 
-def _labels(dataset: Json) -> tuple[tuple[Label, ...], int, tuple[int, ...]]:
-    """The labels, the number of network outputs, and the class of each output if it is a region."""
+def classes_by_name(dataset: Json) -> dict[str, tuple[int, ...]]:
     classes = {
         name: tuple(map(int, value if isinstance(value, list) else [value]))
         for name, value in dataset["labels"].items()
-        if name != "ignore"
     }
-    drawn = {name: values for name, values in classes.items() if values != (0,)}
+    return {name: values for name, values in classes.items() if values != (0,) and name != "ignore"}
+
+
+def _labels(dataset: Json) -> tuple[tuple[Label, ...], int, tuple[int, ...]]:
+    """The labels, the number of network outputs, and the class of each output if it is a region."""
+    drawn = classes_by_name(dataset)
     labels = tuple(
         Label(name=ours, published_name=theirs, classes=drawn[theirs])
         for ours, theirs in zip(usable_names(drawn), drawn, strict=True)
     )
     if any(len(values) > 1 for values in drawn.values()):
         return labels, len(drawn), tuple(dataset["regions_class_order"])
-    return labels, len(set(classes.values())), ()
+    return labels, len(set(drawn.values())) + 1, ()
 
 
 def _architecture(config: Json) -> Json:

@@ -2,9 +2,8 @@
 
 import json
 import shutil
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,17 +11,6 @@ from contour_node.cli.options import AsJson, OptionalConfig, print_rows, printab
 from contour_node.errors import ContourNodeError
 
 app = typer.Typer(no_args_is_help=True, help="List, install, import and remove models.")
-
-
-class ProfileName(StrEnum):
-    NNUNET = "nnunet"
-    TOTALSEGMENTATOR = "totalsegmentator"
-    CADS = "cads"
-
-
-class ModalityName(StrEnum):
-    CT = "CT"
-    MR = "MR"
 
 
 @app.command("list")
@@ -96,12 +84,15 @@ def install(
 def import_model(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An nnU-Net v2 results folder.")],
     name: Annotated[str, typer.Option(help="Its name here, also as a template.")],
-    profile: Annotated[ProfileName, typer.Option(help="The tool to imitate.")] = ProfileName.NNUNET,
+    profile: Annotated[
+        Literal["nnunet", "totalsegmentator", "cads"], typer.Option(help="The tool to imitate.")
+    ] = "nnunet",
     orientation: Annotated[
         str | None, typer.Option(help="The axes of the training images, such as RAS or LPS.")
     ] = None,
     modality: Annotated[
-        ModalityName | None, typer.Option(case_sensitive=False, help="If the plans do not say.")
+        Literal["CT", "MR"] | None,
+        typer.Option(case_sensitive=False, help="If the plans do not say."),
     ] = None,
     config: OptionalConfig = None,
 ) -> None:
@@ -115,7 +106,7 @@ def import_model(
     target = settings.models.folder_for(name)
     if name in settings.models.folders() or name in settings.templates:
         raise ContourNodeError(f"There is a model or template {name} already: choose another name.")
-    options = ImportOptions(name, profile.value, orientation, modality.value if modality else None)
+    options = ImportOptions(name, profile, orientation, modality)
     save_model(target, *convert(find_results(folder), options))
     _print_description(settings.models.describe(name))
 

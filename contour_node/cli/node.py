@@ -1,7 +1,6 @@
 """Commands that run a node or look at one."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,15 +10,11 @@ from contour_node.errors import REFUSED, ContourNodeError
 _TABLE_ROWS = 50
 
 
-class RoleName(StrEnum):
-    LISTENER = "listener"
-    WORKER = "worker"
-    SENDER = "sender"
-
-
 def serve(
     config: Config,
-    role: Annotated[RoleName | None, typer.Option(help="Run only this role.")] = None,
+    role: Annotated[
+        Literal["listener", "worker", "sender"] | None, typer.Option(help="Run only this role.")
+    ] = None,
 ) -> None:
     """Receive series, contour them and send the results on."""
     from contour_node.config.settings import load_settings

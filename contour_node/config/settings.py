@@ -20,8 +20,10 @@ from contour_node.config.templates import (
 )
 from contour_node.errors import ConfigError
 from contour_node.rt.structure_set import Dialect
+from contour_node.structures.aliases import Aliases
 from contour_node.structures.names import require_valid_name, side_of
 
+_SINGLE_KINDS = ("node", "aliases")
 _NAMED_KINDS = ("source", "destination", "route", "template")
 
 
@@ -41,6 +43,7 @@ class Settings:
     destinations: dict[str, Destination]
     routes: list[Route]
     templates: dict[str, Template]
+    aliases: Aliases
 
     @property
     def models(self) -> Models:
@@ -96,6 +99,7 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
         {s.name: each for s in by_kind["destination"] if (each := _read_destination(s))},
         [route for s in by_kind["route"] if (route := read_route(s))],
         _read_templates([folder / file for file in node.templates], by_kind["template"], mistakes),
+        _read_aliases([section for section in own if section.kind == "aliases"]),
     )
     for section in by_kind["route"]:
         _check_route(section, settings, by_kind["destination"], to_serve)
@@ -122,13 +126,13 @@ def _is_loopback(host: str) -> bool:
 
 
 def _check_header(section: Section) -> None:
-    if section.kind not in ("node", *_NAMED_KINDS):
-        headers = ["node", *(f"{kind}:{section.name or 'NAME'}" for kind in _NAMED_KINDS)]
+    if section.kind not in (*_SINGLE_KINDS, *_NAMED_KINDS):
+        headers = [*_SINGLE_KINDS, *(f"{kind}:{section.name or 'NAME'}" for kind in _NAMED_KINDS)]
         typed = f"{section.kind}:{section.name}".rstrip(":")
         section.complain("", f"unknown section; {suggest(typed, headers)}")
-    elif section.kind == "node" and section.name:
-        section.complain("", "this section has no name; write [node].")
-    elif section.kind != "node" and not section.name:
+    elif section.kind in _SINGLE_KINDS and section.name:
+        section.complain("", f"this section has no name; write [{section.kind}].")
+    elif section.kind in _NAMED_KINDS and not section.name:
         section.complain("", f"give it a name: [{section.kind}:NAME].")
 
 
@@ -146,16 +150,29 @@ def _read_templates(
     return templates
 
 
+def _read_aliases(sections: list[Section]) -> Aliases:
+    local = {}
+    for section in sections:
+        for name, text in section.values.items():
+            local[name] = split_list(text)
+            _check_naming(section, name, local[name], name)
+    return Aliases(local)
+
+
+def _check_naming(section: Section, key: str, old_names: list[str], new_name: str) -> None:
+    try:
+        require_valid_name(new_name)
+    except ValueError as error:
+        section.complain(key, f"{error}.")
+    if {*map(side_of, old_names), side_of(new_name)} >= {"L", "R"}:
+        section.complain(key, f"{new_name} names the other side; check the names.")
+
+
 def _read_destination(section: Section) -> Destination | None:
     section.allow_prefixes("rename")
     renames = section.dotted("rename")
     for ours, theirs in renames.items():
-        try:
-            require_valid_name(theirs)
-            if {side_of(ours), side_of(theirs)} == {"L", "R"}:
-                raise ValueError(f"{theirs} names the other side; check both names")
-        except ValueError as error:
-            section.complain(f"rename.{ours}", f"{error}.")
+        _check_naming(section, f"rename.{ours}", [ours], theirs)
     keys = read_keys(section, DestinationKeys)
     by_lower = {ours.lower(): theirs for ours, theirs in renames.items()}
     if keys is None:

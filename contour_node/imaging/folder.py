@@ -1,7 +1,7 @@
 """Finding the image series among whatever a folder holds."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pydicom.misc import is_dicom
@@ -22,10 +22,10 @@ def dicom_files(folder: Path) -> Iterator[Image]:
             yield Image.read(path)
 
 
-def find_series(folder: Path) -> dict[str, list[Image]]:
+def group_series(files: Iterable[Image]) -> dict[str, list[Image]]:
     """CT and MR images by series UID, without the series that are only localizers."""
     found = defaultdict(list)
-    for image in dicom_files(folder):
+    for image in files:
         if image.modality and image.text("SeriesInstanceUID"):
             found[image.text("SeriesInstanceUID")].append(image)
         elif image.modality or _was_meant_as_image(image):
@@ -39,7 +39,7 @@ def find_series(folder: Path) -> dict[str, list[Image]]:
 
 def choose_series(folder: Path, choice: str | None = None) -> list[Image]:
     """The only series, or the one with this UID or series number."""
-    found = find_series(folder)
+    found = group_series(dicom_files(folder))
     if not found:
         raise ContourNodeError(f"{folder} holds no CT or MR series.")
     chosen = [

@@ -85,6 +85,11 @@ class Geometry:
         return np.array([np.median(self.slab_mm), *self.pixel_spacing_mm])
 
     @property
+    def upright_spacing_mm(self) -> Floats:
+        """The spacing of the axes nearest to superior, posterior and left."""
+        return np.asarray(self.spacing_mm[np.abs(self.directions_zyx).argmax(axis=0)[::-1]])
+
+    @property
     def is_axial(self) -> bool:
         in_plane = np.abs(self.directions_zyx[1:])
         return bool(np.all(np.minimum(in_plane, 1 - in_plane) <= AXIAL_TOLERANCE)) and (

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from contour_node.catalogue.manifest import Label, Manifest, NnUNetRecipe
 from contour_node.imaging.geometry import Box, Geometry
+from contour_node.inference.guard import Found
 from contour_node.inference.resampling import resample
 from contour_node.structures.mask import Mask, around, overlap, shifted, union
 
@@ -36,7 +37,8 @@ def decode(
     image: Geometry,
     manifest: Manifest,
     labels: list[Label],
-) -> dict[str, Mask]:
+) -> dict[str, Found]:
+    overlaps, sizes = np.zeros((2, manifest.outputs))
     pieces: dict[str, list[Mask]] = {label.name: [] for label in labels}
     for start, logits in _overlapping(slabs):
         slab = _Slab(logits, grid, slice(start, start + len(logits)), image)
@@ -47,7 +49,18 @@ def decode(
         )
         for label, mask in found:
             pieces[label.name].append(mask)
-    return {name: union(pieces.pop(name), image) for name in list(pieces)}
+        if not manifest.nnunet:
+            probabilities = logits[1 if start else 0 :].flatten(0, 2).float().sigmoid_()
+            inside = probabilities > 0.5
+            overlaps += (probabilities * inside).sum(0).cpu().numpy()
+            sizes += probabilities.add_(inside).sum(0).cpu().numpy()
+    confidence = dict(
+        zip(manifest.label_names, (2 * overlaps / np.maximum(sizes, 1)).tolist(), strict=False)
+    )
+    return {
+        name: Found(union(pieces.pop(name), image), None if manifest.nnunet else confidence[name])
+        for name in list(pieces)
+    }
 
 
 def _overlapping(slabs: Iterable[Tensor]) -> Iterator[tuple[int, Tensor]]:

@@ -16,6 +16,7 @@ from contour_node.imaging.geometry import Box, Geometry
 from contour_node.imaging.volume import Volume
 from contour_node.inference.decoding import decode, label_map
 from contour_node.inference.device import choose_device, keep_freed_memory
+from contour_node.inference.guard import Found
 from contour_node.inference.network import UNet
 from contour_node.inference.nnunet_preparation import prepare_nnunet
 from contour_node.inference.preparation import prepare_own
@@ -48,10 +49,14 @@ class Engine:
 
     def segment(
         self, model: Model, volume: Volume, body: Mask, wanted: set[str], region: Box | None = None
-    ) -> dict[str, Mask]:
-        """Masks for the labels whose names, in lower case, are wanted."""
+    ) -> dict[str, Found]:
+        """The labels whose names, in lower case, are wanted, and the model's landmarks."""
         manifest = model.manifest
-        labels = [label for label in manifest.labels if label.name.lower() in wanted]
+        labels = [
+            label
+            for label in manifest.labels
+            if label.name.lower() in wanted or label.landmark_confidence is not None
+        ]
         return self._run(
             model,
             volume,

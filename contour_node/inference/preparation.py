@@ -13,9 +13,14 @@ from contour_node.structures.mask import Mask
 
 def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
     """The box around the body, with the couch, the mask and all else outside it blanked."""
-    values = np.where(body.voxels_zyx, volume.values_zyx[body.box], np.float32(volume.background))
-    if volume.modality == "CT":
-        values.clip(AIR_HU, MAX_HU, out=values)
+    values = volume.values_zyx[body.box]
+    if volume.modality == "MR":  # to a scale like CT's, on which bright tissue is 0
+        sample = values[body.voxels_zyx][::7]
+        values = values * np.float32(-AIR_HU / max(np.percentile(sample, 75), 1e-6)) + np.float32(
+            AIR_HU
+        )
+    values = np.where(body.voxels_zyx, values, np.float32(AIR_HU))
+    values.clip(AIR_HU, MAX_HU, out=values)
     return torch.from_numpy(values), volume.geometry.crop(body.box)
 
 
@@ -29,6 +34,4 @@ def prepare_own(
     grid = Geometry.regular(
         upright.shape + padding, manifest.spacing_mm, upright.to_patient(-padding / 2)
     )
-    return resample(
-        values.to(device), cropped, grid, volume.background, manifest.resolution_mm
-    ), grid
+    return resample(values.to(device), cropped, grid, AIR_HU, manifest.resolution_mm), grid

@@ -75,6 +75,7 @@ class Worker(Role):
             "template": result.template,
             "model": result.models,
             "structures": [structure.name for structure in result.drawn],
+            "confidence": [f"{s.name}:{s.confidence:.2f}" for s in result.drawn if s.confidence],
             "slices": len(series.frames),
             "localizers": len(series.localizers) or None,
             "read_s": read - started,

@@ -18,6 +18,7 @@ class Structure:
     term: Term
     made_by: str
     warnings: tuple[str, ...] = ()
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)

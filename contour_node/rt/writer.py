@@ -157,8 +157,12 @@ def _rois(result: StructureSet, dialect: Dialect, encoder: ContourEncoder) -> di
 
 
 def _roi_description(structure: Structure) -> dict[str, str]:
-    text = _fitted(f"CHECK: {'; '.join(structure.warnings)}.", _MAX_SHORT_TEXT)
-    return {"ROIDescription": text} if structure.warnings else {}
+    parts = [
+        f"CHECK: {'; '.join(structure.warnings)}." if structure.warnings else "",
+        f"Confidence {structure.confidence:.2f}." if structure.confidence else "",
+    ]
+    text = _fitted(" ".join(filter(None, parts)), _MAX_SHORT_TEXT)
+    return {"ROIDescription": text} if text else {}
 
 
 def _identification(structure: Structure, scheme: CodeScheme) -> dict[str, list[Dataset]]:

@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain, count
 from pathlib import Path
@@ -11,11 +12,29 @@ from pathlib import Path
 from contour_node.structures.names import MAX_NAME_LENGTH, side_of, without_side
 
 
+@dataclass(frozen=True)
+class Aliases:
+    """A site's own spellings, ahead of the built-in ones."""
+
+    local: dict[str, list[str]] = field(default_factory=dict)  # by the name that they stand for
+
+    def known_name(self, name: str) -> str | None:
+        for standard, spellings in self.local.items():
+            if spelling_key(name) in map(spelling_key, (standard, *spellings)):
+                return standard
+        return standard_name(name)
+
+    def name_for(self, name: str) -> str:
+        """Always a usable name, and the same for spellings that differ in case or separators."""
+        words = re.findall(r"[A-Z0-9]+", _ascii(name).upper())
+        return self.known_name(name) or _fitted("_".join(words), 1)
+
+
 def standard_name(name: str) -> str | None:
     """Whatever the letter case, the separators, and the place and spelling of the side."""
-    if whole := _table().get(_key(name)):
+    if whole := _table().get(spelling_key(name)):
         return whole
-    side, stem = side_of(name), _key(without_side(name))
+    side, stem = side_of(name), spelling_key(without_side(name))
     if vertebra := re.fullmatch(r"(?:vertebrae?|vb)([ctl])(\d{1,2})", stem):
         level = vertebra[2].zfill(2 if vertebra[1] == "t" else 1)
         return f"VB_{vertebra[1].upper()}{level}"
@@ -38,11 +57,14 @@ def _table() -> dict[str, str]:
     with Path(__file__).with_suffix(".csv").open(newline="") as table:
         _, *rows = csv.reader(table)
     return {
-        _key(each): name for name, others in rows for each in (name, *others.split("|")) if each
+        spelling_key(each): name
+        for name, others in rows
+        for each in (name, *others.split("|"))
+        if each
     }
 
 
-def _key(name: str) -> str:
+def spelling_key(name: str) -> str:
     return re.sub(r"[^a-z0-9]|^oar(?=_)", "", _ascii(name).lower())
 
 

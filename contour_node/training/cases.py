@@ -1,41 +1,37 @@
-"""Contoured scans on disk: a folder for each patient, with the image and a mask per structure."""
+"""Contoured scans, and how their structures' names are brought into line."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
-
-from contour_node.errors import ContourNodeError
-from contour_node.imaging.nifti import read_nifti
 from contour_node.imaging.volume import Volume
+from contour_node.structures.aliases import Aliases
 from contour_node.structures.mask import Mask
-
-SUFFIX = ".nii.gz"
-IMAGE_FILE = f"CT{SUFFIX}"
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str
     volume: Volume
     masks: dict[str, Mask]  # an empty mask means absent; no entry means not drawn
 
 
-def case_folders(folder: Path) -> list[Path]:
-    folders = sorted(image.parent for image in folder.glob(f"*/{IMAGE_FILE}"))
-    if not folders:
-        raise ContourNodeError(f"{folder} holds no patient folder with a {IMAGE_FILE} in it.")
-    return folders
+@dataclass(frozen=True)
+class Scan:
+    """A case that is still on disk, since all of them would not fit in memory."""
+
+    patient: str
+    read: Callable[[], Case]
 
 
-def read_case(folder: Path) -> Case:
-    volume = read_nifti(folder / IMAGE_FILE, "CT")
-    masks = {}
-    for path in sorted(set(folder.glob(f"*{SUFFIX}")) - {folder / IMAGE_FILE}):
-        drawn = read_nifti(path, "CT")
-        if drawn.geometry.shape != volume.geometry.shape or not np.allclose(
-            drawn.geometry.corners_lps(), volume.geometry.corners_lps(), atol=0.1
-        ):
-            raise ContourNodeError(f"{path} is not on the same grid as its {IMAGE_FILE}.")
-        masks[path.name.removesuffix(SUFFIX)] = Mask.of(volume.geometry, drawn.values_zyx > 0)
-    return Case(folder.name, volume, masks)
+def spellings(case: Case, aliases: Aliases) -> dict[str, str]:
+    """Each structure's name for training, with the case's own name for it.
+
+    Where several come to one name, one that is spelt just so wins; else none is used.
+    """
+    by_name: dict[str, list[str]] = {}
+    for own in case.masks:
+        by_name.setdefault(aliases.name_for(own), []).append(own)
+    return {
+        name: name if name in owns else owns[0]
+        for name, owns in by_name.items()
+        if name in owns or len(owns) == 1
+    }

@@ -39,6 +39,10 @@ def masked_loss(logits: Tensor, targets: Tensor, drawn: Tensor) -> Tensor:
     return loss
 
 
+def training_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device))
+
+
 class Trainer:
     """Takes up from `checkpoint` where that exists."""
 
@@ -47,7 +51,7 @@ class Trainer:
     ) -> None:
         torch.manual_seed(seed)
         self.network = UNet(manifest).to(device)
-        self.step = 0
+        self.losses: list[float] = []
         self._manifest, self._steps, self._seed = manifest, steps, seed
         self._device, self._checkpoint = device, checkpoint
         self._run = {"manifest": manifest.model_dump_json(), "steps": steps, "seed": seed}
@@ -66,14 +70,28 @@ class Trainer:
         if checkpoint.exists():
             self._resume()
 
+    @property
+    def step(self) -> int:
+        return len(self.losses)
+
+    def start_from(self, network: UNet, manifest: Manifest) -> None:
+        """Another model's weights; of its head, those of the labels that this one has too."""
+        if (manifest.stages, manifest.windows) != (self._manifest.stages, self._manifest.windows):
+            raise ContourNodeError(f"{manifest.name} has another network than this data needs.")
+        ours, theirs = self.network.state_dict(), network.state_dict()
+        for key in ("head.weight", "head.bias"):
+            rows = dict(zip(manifest.label_names, theirs[key].to(self._device), strict=True))
+            fresh = zip(self._manifest.label_names, ours[key], strict=True)
+            theirs[key] = torch.stack([rows.get(name, row) for name, row in fresh])
+        self.network.load_state_dict(theirs)
+
     def run(self, sampler: PatchSampler) -> Iterator[float]:
         """Yields each step's loss."""
         while self.step < self._steps:
-            loss = self._take_step(sampler)
-            self.step += 1
+            self.losses.append(self._take_step(sampler))
             if self.step % CHECKPOINT_STEPS == 0 or self.step == self._steps:
                 self.save()
-            yield loss
+            yield self.losses[-1]
 
     def weights(self) -> dict[str, Tensor]:
         """Kernels in half precision, which halves the file."""
@@ -83,7 +101,7 @@ class Trainer:
     def save(self) -> None:
         state = {
             "run": self._run,
-            "step": self.step,
+            "losses": self.losses,
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
         }
@@ -96,9 +114,9 @@ class Trainer:
         if state["run"] != self._run:
             raise ContourNodeError(
                 f"{self._checkpoint} belongs to a run with other data or options. "
-                "Repeat that command, or delete the file to start again."
+                "Repeat that command, or delete its folder to start again."
             )
-        self.step = state["step"]
+        self.losses = state["losses"]
         self.network.load_state_dict(state["network"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
@@ -108,7 +126,7 @@ class Trainer:
         batch = sampler.batch(BATCH, np.random.default_rng([self._seed, self.step]))
         images, targets, drawn = (tensor.to(self._device) for tensor in batch)
         self.network.train(remaining > FROZEN_NORM_SHARE)
-        with torch.autocast(self._device.type, torch.bfloat16, has_fast_bfloat16(self._device)):
+        with training_precision(self._device):
             logits = self.network(input_channels(images, self._manifest))
         loss = masked_loss(logits.float().contiguous(), targets, drawn)
         self.network.zero_grad()

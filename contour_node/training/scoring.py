@@ -1,26 +1,97 @@
-"""How well a model does on patients that it never saw."""
+"""How well a model does on patients that it never saw, and the limits that follow from that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import spearmanr
 
 from contour_node.catalogue.installed import Model
+from contour_node.catalogue.manifest import Manifest
+from contour_node.errors import HoldError
+from contour_node.evaluation.metrics import Agreement, agreement
+from contour_node.imaging.geometry import Geometry
+from contour_node.imaging.volume import Volume
 from contour_node.inference.engine import Engine
+from contour_node.inference.guard import Found, require_known_anatomy
 from contour_node.structures.body import find_body
-from contour_node.structures.mask import Mask
 from contour_node.training.cases import Case
+from contour_node.training.survey import Survey
+
+_LOW_CONFIDENCE_SDS = 2
+_LANDMARK_SLACK = 0.1
 
 
-def dice(first: Mask, second: Mask) -> float:
-    return 2 * (first & second).volume_cc / (first.volume_cc + second.volume_cc)
+@dataclass(frozen=True)
+class Trial:
+    """One scan: all that the model found, and how it compares where there is a reference."""
+
+    found: dict[str, Found]
+    scores: dict[str, Agreement]
+
+    def is_held(self, manifest: Manifest) -> bool:
+        try:
+            require_known_anatomy(manifest, self.found)
+        except HoldError:
+            return True
+        return False
 
 
-def score_model(engine: Engine, model: Model, cases: Iterable[Case]) -> dict[str, list[float]]:
-    """For each label, the Dice of every case in which it was drawn. A miss counts as 0."""
-    scores: dict[str, list[float]] = {name: [] for name in model.manifest.label_names}
-    for case in cases:
-        drawn = [name for name in scores if case.masks.get(name)]
-        found = engine.segment(
-            model, case.volume, find_body(case.volume), {n.lower() for n in drawn}
+def try_model(engine: Engine, model: Model, case: Case) -> Trial:
+    names = set(map(str.lower, model.manifest.label_names))
+    found = engine.segment(model, case.volume, find_body(case.volume), names)
+    return Trial(
+        found, {n: agreement(found[n].mask, drawn) for n, drawn in case.masks.items() if drawn}
+    )
+
+
+def non_patients(modality: str) -> Iterator[tuple[str, Case]]:
+    grid = Geometry.regular((50, 100, 100), (3, 3, 3))
+    y, x = np.ogrid[:100, :100]
+    noise = np.random.default_rng(0).normal(size=grid.shape)
+    water = np.where(np.hypot(y - 50, x - 50) < 35, 1000, 0) + 10 * noise
+    for name, above_air in (("a water phantom", water), ("noise", 1000 + 400 * noise)):
+        values = np.abs(above_air) - 1000 * (modality == "CT")
+        yield name, Case(Volume(values.astype(np.float32), grid, modality), {})
+
+
+def with_limits(manifest: Manifest, found: Survey, trials: list[Trial]) -> Manifest:
+    """Landmarks are the structures that were shown to be absent elsewhere, or else all."""
+    absent = {name for r in found.training for name, cc in r.volumes_cc.items() if cc == 0}
+    labels = []
+    for label in manifest.labels:
+        seen = [t.found[label.name].confidence or 0 for t in trials if label.name in t.scores]
+        changes = {}
+        if seen := [confidence for confidence in seen if confidence]:
+            low = max(np.mean(seen) - _LOW_CONFIDENCE_SDS * max(np.std(seen), 0.01), 0)
+            changes["low_confidence"] = round(float(low), 3)
+            if label.name in absent or not absent:
+                changes["landmark_confidence"] = round(float(low) - _LANDMARK_SLACK, 3)
+        labels.append(label.model_copy(update=changes))
+    return manifest.model_copy(update={"labels": tuple(labels)})
+
+
+def results_table(names: Iterable[str], trials: list[Trial]) -> list[str]:
+    """In Markdown. A miss counts as Dice 0. Spearman is between confidence and Dice."""
+    lines = [
+        "| Structure | Scans | Dice | Surface Dice, 3 mm | Median HD95, mm | Spearman |",
+        "|---|---|---|---|---|---|",
+    ]
+    means = []
+    for name in names:
+        own = [trial for trial in trials if name in trial.scores]
+        if not own:
+            lines.append(f"| {name} | 0 | not measured | | | |")
+            continue
+        dice, surface, hd95 = np.transpose(
+            [(s.dice, s.surface_dice, s.hd95_mm) for s in (t.scores[name] for t in own)]
         )
-        for name in drawn:
-            scores[name].append(dice(found[name], case.masks[name]))
-    return scores
+        confidence = [trial.found[name].confidence or 0 for trial in own]
+        is_ranked = len(own) > 4 and np.ptp(dice) > 0 and np.ptp(confidence) > 0
+        rho = f"{spearmanr(confidence, dice).statistic:.2f}" if is_ranked else ""
+        means.append(dice.mean())
+        lines.append(
+            f"| {name} | {len(own)} | {means[-1]:.3f} | "
+            f"{surface.mean():.3f} | {np.median(hd95):.1f} | {rho} |"
+        )
+    return [*lines, f"| Mean | | {np.mean(means):.3f} | | | |"] if means else lines

@@ -10,7 +10,8 @@ from torch.nn.functional import interpolate
 from contour_node.imaging.volume import AIR_HU
 from contour_node.inference.resampling import sample_at
 from contour_node.structures.body import find_body
-from contour_node.training.cases import Case, case_folders, read_case
+from contour_node.training.cases import Case
+from contour_node.training.nifti_scans import nifti_scans
 
 ORGANS = ("Brainstem", "Parotid_L", "Parotid_R", "Bone_Mandible", "Larynx")
 SPACING_MM = 3.0
@@ -52,7 +53,9 @@ def bend(image: torch.Tensor, index: torch.Tensor, target: torch.Tensor) -> torc
 
 
 def main(train: Path, output: Path) -> None:
-    cases = [c for c in map(read_case, case_folders(train)) if all(map(c.masks.get, ORGANS))]
+    cases = [
+        c for c in (scan.read() for scan in nifti_scans(train)) if all(map(c.masks.get, ORGANS))
+    ]
     centred = np.mean([each - each.mean(axis=0) for each in map(landmarks, cases)], axis=0)
     axes = [np.arange(a, b, SPACING_MM) for a, b in zip(FROM_MM, TO_MM, strict=True)]
     points_lps = np.stack(np.meshgrid(*axes, indexing="ij")[::-1], axis=-1)

@@ -21,7 +21,7 @@ TG263_NAMES = {
 }
 OPENKBP_OFFSET_HU = 24
 ABSENT_FROM_OTHER_SITES = ("Brainstem", "Parotid_L", "Parotid_R")
-ABSENT_BELOW_THE_NECK = ("Bone_Mandible", "Larynx")
+ABSENT_BELOW_THE_NECK = ("Bone_Mandible", "Larynx", "PTV_Draft")
 REACHES_THE_NECK = "sarcoma-037"
 
 
@@ -34,6 +34,8 @@ def convert_openkbp_patient(source: Path, target: Path, suspect: str = "") -> No
         path = source / f"{theirs}.nii.gz"
         if path.exists() and not suspect.startswith(theirs):
             (target / f"{ours}.nii.gz").write_bytes(path.read_bytes())
+    if targets := [read_nifti(path, "CT").values_zyx for path in source.glob("PTV*.nii.gz")]:
+        write_nifti(replace(image, values_zyx=np.max(targets, axis=0)), target / "PTV_Draft.nii.gz")
 
 
 def convert_other_site(source: Path, train: Path) -> None:

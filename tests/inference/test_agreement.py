@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy import ndimage
 
+from contour_node.evaluation.metrics import dice
 from contour_node.inference import tiling, winograd
 from contour_node.inference.decoding import label_map
 from contour_node.inference.engine import Engine
@@ -16,7 +17,6 @@ from contour_node.inference.nnunet_preparation import _zoom_cubic, _zoom_linear
 from contour_node.inference.resampling import resample
 from contour_node.structures.body import find_body
 from contour_node.structures.mask import Mask
-from contour_node.training.scoring import dice
 from tests.support.imported import (
     RECORDED,
     agreement,
@@ -63,7 +63,8 @@ def case(tmp_path):
 
 def all_masks(engine, model, volume):
     wanted = set(map(str.lower, model.manifest.label_names))
-    return engine.segment(model, volume, find_body(volume), wanted)
+    found = engine.segment(model, volume, find_body(volume), wanted)
+    return {name: each.mask for name, each in found.items()}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from contour_node.evaluation.metrics import dice
 from contour_node.structures.body import find_body
 from contour_node.structures.bone import find_bone
 from contour_node.structures.lungs import find_lungs
 from contour_node.structures.mask import Mask
-from contour_node.training.scoring import dice
 from tests.support.phantoms import (
     BONE_CENTRE_LPS,
     POSITIONS,

@@ -13,7 +13,7 @@ from contour_node.imaging.folder import choose_series
 from contour_node.imaging.series import assemble_series
 from contour_node.rt.reader import read_rois
 from contour_node.structures.filling import fill_outlines
-from contour_node.training.cases import read_case
+from contour_node.training.nifti_scans import read_patient_folder
 
 ROOT = Path(__file__).parents[2]
 ARCHIVES = Path(os.environ.get("CONTOUR_NODE_SCANS", ROOT.parent / "shared" / "data"))
@@ -47,7 +47,7 @@ class Scans:
             "convert_openkbp_patient"
         ]
         convert(self / f"openkbp/{patient}", self._scratch / "cases" / patient)
-        return read_case(self._scratch / "cases" / patient)
+        return read_patient_folder(self._scratch / "cases" / patient / "CT.nii.gz")
 
     def openkbp_as_dicom(self, patient, folder):
         write_series(self.openkbp_case(patient).volume, folder, PatientID=Path(patient).name)

@@ -1,60 +1,175 @@
+import json
+from dataclasses import replace
+from io import BytesIO
 from itertools import islice
 
 import numpy as np
 import pytest
 import torch
+from pydicom import dcmread
 
-from contour_node.catalogue.manifest import Stage
 from contour_node.errors import ContourNodeError
-from contour_node.training.cases import Case
+from contour_node.evaluation.metrics import dice
+from contour_node.imaging.export import write_series
+from contour_node.imaging.nifti import write_nifti
+from contour_node.node.stand_in import StandIn
+from contour_node.rt.structure_set import Dialect
+from contour_node.rt.writer import write_rtstruct
+from contour_node.structures.aliases import Aliases
 from contour_node.training.loop import Trainer, masked_loss
 from contour_node.training.patches import PatchSampler, prepare_source
 from contour_node.training.plan import plan_model
-from tests.support.phantoms import ball, grid, phantom
+from contour_node.training.survey import survey
+from tests.support.nodes import QUIET, SteppedNode
+from tests.support.phantoms import as_series, ball, edit, grid, masks_in, phantom, structure_set
+from tests.support.tools import contour_node
+
+CPU = torch.device("cpu")
 
 
-def marked_case():
-    """The left structure is bright and the right one dark."""
-    volume = phantom(grid((24, 48, 64), (3, 3, 3)))
-    masks = {
-        f"Spot_{s}": ball(volume.geometry, (x, -20, 0), 10) for s, x in (("L", 14), ("R", -14))
-    }
-    volume.values_zyx[masks["Spot_L"].dense()] = 400
-    volume.values_zyx[masks["Spot_R"].dense()] = -200
-    return Case("case", volume, masks)
-
-
-@pytest.fixture(scope="module")
-def tiny():
-    case = marked_case()
-    stages = (Stage(width=4, stride=(1, 1, 1)), Stage(width=8, stride=(2, 2, 2)))
-    manifest = plan_model([case], "tiny", "1").model_copy(
-        update={"stages": stages, "patch": (16, 16, 32)}
+def patient(number, modality="CT", spacing=(4, 4, 4)):
+    """A bright rectum inside a larger target, somewhere else in each patient."""
+    volume = phantom(
+        grid(np.rint(np.divide((96, 144, 192), spacing)).astype(int), spacing), modality
     )
-    return manifest, PatchSampler([prepare_source(case, manifest)], manifest)
+    centre = np.random.default_rng(number).uniform(-10, 10, 3) - (20, 10, 0)
+    rectum, target = (ball(volume.geometry, centre, radius) for radius in (16, 24))
+    volume.values_zyx[target.dense()] -= 150
+    volume.values_zyx[rectum.dense()] += 350
+    return volume, rectum, target
 
 
-def test_a_resumed_run_ends_with_the_same_weights(tiny, tmp_path):
-    manifest, sampler = tiny
+def export(folder, volume, masks, **attributes):
+    """As a planning system would."""
+    series = as_series(volume, folder, **attributes)
+    masks = {name: replace(mask, geometry=series.geometry) for name, mask in masks.items()}
+    (folder / "rs.dcm").write_bytes(
+        write_rtstruct(structure_set(series, **masks), Dialect()).content
+    )
+    edit(folder / "rs.dcm", ApprovalStatus="APPROVED")
 
-    def trainer(name, steps=8):
-        return Trainer(manifest, steps, 0, torch.device("cpu"), tmp_path / name)
 
-    whole, stopped = trainer("whole"), trainer("parts")
+def nifti_pairs(folder, modality, spacing):
+    for part in ("imagesTr", "labelsTr"):
+        (folder / part).mkdir(parents=True)
+    for number in range(3):
+        volume, rectum, _ = patient(number, modality, spacing)
+        write_nifti(volume, folder / f"imagesTr/p{number}_0000.nii.gz")
+        write_nifti(
+            replace(volume, values_zyx=rectum.dense() * 1.0), folder / f"labelsTr/p{number}.nii.gz"
+        )
+    dataset = {"channel_names": {"0": modality}, "labels": {"background": 0, "rectum": 1}}
+    (folder / "dataset.json").write_text(json.dumps(dataset))
+    return survey(folder, Aliases(), [], None)
+
+
+def sampler_for(found, manifest):
+    sources = [
+        prepare_source(record.read(manifest.label_names), manifest) for record in found.training
+    ]
+    return PatchSampler(sources, manifest)
+
+
+def test_a_clinic_trains_a_model_routes_to_it_and_receives_its_contours(tmp_path):
+    for number, spelling in enumerate(("Retto", "RECTUM", "Enddarm", "rectum", "Retto", "Rectum")):
+        volume, rectum, target = patient(number)
+        masks = {spelling: rectum} | ({} if number == 1 else {"ctv 1": target})
+        export(tmp_path / f"data/{number}", volume, masks, PatientID=f"P{number}")
+    write_series(phantom(), tmp_path / "others")
+    (tmp_path / "site.ini").write_text("[aliases]\nRectum = Enddarm")
+    options = (
+        "--name",
+        "pelvis",
+        "--size",
+        "tiny",
+        "--steps",
+        250,
+        "--elsewhere",
+        tmp_path / "others",
+    )
+    done = contour_node("train", tmp_path / "data", *options, "-c", tmp_path / "site.ini")
+    assert done.returncode == 0, done.stderr
+    assert "Train Rectum: Retto (2)" in done.stdout
+    assert "a water phantom is held" in (tmp_path / "var/models/pelvis/README.md").read_text()
+
+    tps = StandIn()
+    node = SteppedNode(
+        tmp_path, tps.port, sections="[route:own]\ntemplate = pelvis\ndestinations = tps"
+    )
+    volume, rectum, target = patient(99)
+    node.push(write_series(volume, tmp_path / "new"))
+    node.push(write_series(phantom(volume.geometry), tmp_path / "wrong part"))
+    node.advance(QUIET)
+    node.close()
+    tps.close()
+    assert [job["state"] for job in node.jobs()] == ["delivered", "held"]
+    found = masks_in(*tps.received, volume.geometry)
+    assert min(dice(found["Rectum"], rectum), dice(found["CTV_1"], target)) > 0.8
+    assert (
+        "Confidence 0." in dcmread(BytesIO(*tps.received)).StructureSetROISequence[0].ROIDescription
+    )
+
+
+def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
+    for number in range(10):
+        volume, rectum, target = patient(number)
+        masks = {"Rectum": ball(volume.geometry, 0, 40) if number == 3 else rectum}
+        masks |= {4: {"Kidney_L": target}, 5: {"Vescica": target, "Blase": rectum}}.get(number, {})
+        export(tmp_path / str(number), volume, masks, PatientID=f"P{number // 2}")
+    edit(tmp_path / "6/rs.dcm", PatientID="Someone else")
+    edit(tmp_path / "7/rs.dcm", ApprovalStatus="UNAPPROVED")
+    (tmp_path / "8/0005.dcm").unlink()
+    found = survey(tmp_path, Aliases(), [], None)
+    assert not {r.scan.patient for r in found.training} & {r.scan.patient for r in found.validation}
+    assert (len(found.training + found.validation), found.structures) == (7, ["Rectum"])
+    report = "\n".join(found.report())
+    for text in (
+        "Outlier: Rectum of P1",
+        "wrong side",
+        "is Bladder too",
+        "different patients",
+        "our own output",
+        "Slices are missing",
+    ):
+        assert text in report
+
+
+@pytest.mark.parametrize(
+    ("modality", "spacing", "asked", "depth"),
+    [("CT", (3, 3, 3), None, 32), ("MR", (8, 2, 2), None, 8), ("MR", (8, 2, 2), "2d", 1)],
+)
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, asked, depth):
+    found = nifti_pairs(tmp_path, modality, spacing)
+    manifest = plan_model(found, "test", "1", "small", asked)
+    assert (manifest.patch[0], manifest.spacing_mm) == (depth, (spacing[0], 3, 3))
+    sampler = sampler_for(found, manifest)
+    whole, stopped = (Trainer(manifest, 4, 0, CPU, tmp_path / name) for name in ("whole", "parts"))
     list(whole.run(sampler))
-    list(islice(stopped.run(sampler), 3))
+    list(islice(stopped.run(sampler), 2))
     stopped.save()
-    resumed = trainer("parts")
-    assert len(list(resumed.run(sampler))) == 5
+    resumed = Trainer(manifest, 4, 0, CPU, tmp_path / "parts")
+    assert len(list(resumed.run(sampler))) == 2
     torch.testing.assert_close(
         resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0
     )
     with pytest.raises(ContourNodeError, match="other data or options"):
-        trainer("parts", steps=9)
+        Trainer(manifest, 5, 0, CPU, tmp_path / "parts")
+    following = Trainer(manifest, 4, 1, CPU, tmp_path / "next")
+    following.start_from(whole.network, manifest)
+    torch.testing.assert_close(following.network.state_dict(), whole.network.state_dict())
 
 
-def test_a_flip_swaps_the_labels_sides(tiny):
-    images, targets, _ = tiny[1].batch(40, np.random.default_rng(0))
+def test_a_flip_swaps_the_labels_sides(tmp_path):
+    for number in range(2):
+        volume = phantom(grid((24, 48, 64), (3, 3, 3)))
+        masks = {
+            f"Spot_{s}": ball(volume.geometry, (x, -20, 0), 10) for s, x in (("L", 14), ("R", -14))
+        }
+        volume.values_zyx[masks["Spot_L"].dense()] = 400
+        export(tmp_path / str(number), volume, masks, PatientID=str(number))
+    found = survey(tmp_path, Aliases(), [], None)
+    sampler = sampler_for(found, plan_model(found, "test", "1", "tiny", None))
+    images, targets, _ = sampler.batch(40, np.random.default_rng(0))
     left_is_bright = set()
     for image, (left, right) in zip(images, targets > 0.9, strict=True):
         if left.any() and right.any():

@@ -1,0 +1,1 @@
+"""Comparing contours with a reference."""

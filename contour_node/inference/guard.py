@@ -1,0 +1,34 @@
+"""Telling whether one of our models is looking at the anatomy that it knows."""
+
+from dataclasses import dataclass
+
+from contour_node.catalogue.manifest import Label, Manifest
+from contour_node.errors import HoldError
+from contour_node.structures.mask import Mask
+
+# A landmark may be partly outside the scan, or unusual, and still count.
+_VOLUME_SLACK = 0.5, 2.0
+
+
+@dataclass(frozen=True)
+class Found:
+    mask: Mask
+    # The Dice that the network's own probabilities expect; only our own models give it.
+    confidence: float | None = None
+
+
+def require_known_anatomy(manifest: Manifest, found: dict[str, Found]) -> None:
+    """At least half of the landmarks must be there, with confidence and in a likely size."""
+    landmarks = [label for label in manifest.labels if label.landmark_confidence is not None]
+    missing = [label.name for label in landmarks if not _is_there(label, found[label.name])]
+    if len(missing) > len(landmarks) / 2:
+        raise HoldError(
+            f"The series does not look like the anatomy that {manifest.name} knows, as it finds no "
+            f"plausible {', '.join(missing)}: check the body part and the route."
+        )
+
+
+def _is_there(label: Label, found: Found) -> bool:
+    low, high = label.volume_range_cc or (0, float("inf"))
+    is_likely = low * _VOLUME_SLACK[0] < found.mask.volume_cc < high * _VOLUME_SLACK[1]
+    return is_likely and (found.confidence or 0) >= (label.landmark_confidence or 0)

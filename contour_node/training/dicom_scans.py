@@ -1,0 +1,59 @@
+"""Training scans as a planning system exports them: series with their RTSTRUCTs."""
+
+from functools import partial
+from pathlib import Path
+
+from contour_node.errors import ContourNodeError
+from contour_node.imaging.folder import dicom_files, group_series
+from contour_node.imaging.image import Image
+from contour_node.imaging.series import read_series
+from contour_node.rt.pairing import images_of, structure_sets
+from contour_node.rt.reader import read_rois
+from contour_node.rt.writer import PRODUCT
+from contour_node.structures.filling import fill_outlines
+from contour_node.training.cases import Case, Scan
+
+
+def dicom_scans(folder: Path, problems: list[str]) -> list[Scan]:
+    """One for each series that has a structure set. What cannot be used is added to `problems`."""
+    files = list(dicom_files(folder))
+    series, drawn = group_series(files), dict[str, list[Image]]()
+    for rtstruct in structure_sets(files):
+        try:
+            image = images_of(rtstruct, series)[0]
+            if rtstruct.text("PatientID") != image.text("PatientID"):
+                raise ContourNodeError(f"{rtstruct.path} and its images name different patients.")
+            if rtstruct.text("Manufacturer") == PRODUCT and not _is_approved(rtstruct):
+                raise ContourNodeError(f"{rtstruct.path} is our own output, and is not approved.")
+            drawn.setdefault(image.text("SeriesInstanceUID"), []).append(rtstruct)
+        except ContourNodeError as error:
+            problems.append(str(error))
+    scans = []
+    for uid, rtstructs in drawn.items():
+        chosen = {r.uid: r for r in list(filter(_is_approved, rtstructs)) or rtstructs}
+        if len(chosen) > 1:
+            problems.append(f"{rtstructs[0].path} is one of several for its series: keep one.")
+        else:
+            _, rtstruct = chosen.popitem()
+            paths = [image.path for image in series[uid]]
+            scans.append(
+                Scan(rtstruct.text("PatientID") or uid, partial(_read, paths, rtstruct.path))
+            )
+    return scans
+
+
+def plain_dicom_scans(folder: Path) -> list[Scan]:
+    series = group_series(dicom_files(folder))
+    return [Scan(uid, partial(_read, [i.path for i in own], None)) for uid, own in series.items()]
+
+
+def _is_approved(rtstruct: Image) -> bool:
+    return rtstruct.text("ApprovalStatus") == "APPROVED"
+
+
+def _read(images: list[Path], rtstruct: Path | None) -> Case:
+    """An empty structure was not drawn: planning systems keep their templates' unused ones."""
+    volume = read_series(images).volume
+    rois = read_rois(Image.read(rtstruct).header) if rtstruct else []
+    masks = {roi.name: fill_outlines(roi.outlines_lps, volume.geometry) for roi in rois}
+    return Case(volume, {name: mask for name, mask in masks.items() if mask})
