@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv-peers
 
-.PHONY: install run demo test lint bench agreement
+.PHONY: install run demo test lint bench agreement chaos
 
 install: $(INSTALLED)
 
@@ -40,3 +40,6 @@ bench: install $(PEERS)/installed
 
 agreement: install $(PEERS)/installed
 	$(BIN)/python -m benchmarks.agreement
+
+chaos: install
+	$(BIN)/python -m benchmarks.chaos $(or $(DATABASE),sqlite) $(or $(SEED),1)

@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.harness import SCRATCH
 
-NAMES = ("writing", "total_segmentator", "nnunet", "long_scan")
+NAMES = ("receiving", "queue", "writing", "total_segmentator", "nnunet", "long_scan")
 
 if __name__ == "__main__":
     SCRATCH.mkdir(parents=True, exist_ok=True)

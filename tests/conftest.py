@@ -7,6 +7,7 @@ from contour_node.imaging.export import write_series
 from contour_node.node.demo import average_head
 from tests.support.phantoms import phantom
 from tests.support.scans import Scans
+from tests.support.servers import postgresql_server
 
 settings.register_profile(
     "seeded",
@@ -36,3 +37,15 @@ def ct_files(tmp_path):
 @pytest.fixture(scope="session")
 def head():
     return average_head()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with postgresql_server() as new_database:
+        yield new_database
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request):
+    """The `database` setting for an empty queue."""
+    return "" if request.param == "sqlite" else request.getfixturevalue("postgresql")()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from contour_node import __version__
-from contour_node.cli import contouring, models, node, training
+from contour_node.cli import contouring, models, node, queue, training
 from contour_node.cli.options import complain
 from contour_node.errors import REFUSED, ContourNodeError
 
@@ -18,13 +18,18 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for command in (
     node.serve,
     node.check,
-    node.jobs,
+    queue.release,
+    queue.retry,
+    queue.cancel,
+    queue.backup,
+    queue.jobs,
     contouring.contour,
     contouring.demo,
     training.train,
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
+app.add_typer(queue.audit, name="audit")
 
 
 def _show_version(asked: bool) -> None:

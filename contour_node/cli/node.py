@@ -4,10 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from contour_node.cli.options import AsJson, Config, complain, print_rows
+from contour_node.cli.options import Config, complain
 from contour_node.errors import REFUSED, ContourNodeError
-
-_TABLE_ROWS = 50
 
 
 def serve(
@@ -44,24 +42,3 @@ def check(config: Config) -> None:
             complain(f"FAILED  {subject}: {error}")
     if failed:
         raise typer.Exit(REFUSED)
-
-
-def jobs(
-    config: Config,
-    as_json: AsJson = False,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help=f"The newest so many; {_TABLE_ROWS} in a table.")
-    ] = None,
-) -> None:
-    """List the jobs, oldest first."""
-    from contour_node.config.settings import load_settings
-    from contour_node.store.listing import list_jobs
-    from contour_node.store.store import Store
-
-    data_dir = load_settings(config).data_dir
-    limit = limit or (None if as_json else _TABLE_ROWS)
-    # Looking must not create a queue that the service's own user then cannot open.
-    rows = list_jobs(Store(data_dir), limit) if (data_dir / "spool").exists() else []
-    print_rows(
-        rows, ("id", "received", "patient_id", "instances", "template", "state", "reason"), as_json
-    )

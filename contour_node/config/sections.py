@@ -35,6 +35,12 @@ def _device(text: str) -> str:
     return text
 
 
+def _database(text: str) -> str:
+    if not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[^/:@]*(:\d+)?/.+", text):
+        raise ValueError("write postgresql://USER@HOST/NAME, or remove the line to use SQLite")
+    return text
+
+
 def _filled(text: str) -> str:
     if not text:
         raise ValueError("give a value, or remove the line")
@@ -60,6 +66,9 @@ class NodeKeys(Keys):
     bind: Host = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 for all.")
     port: Port = Field(11112, description="The port to listen on.")
     data_dir: FilePath = Field(Path("var"), description="Spool, queue, audit log and models.")
+    database: Annotated[str, AfterValidator(_database)] = Field(
+        "", description="postgresql://USER@HOST/NAME for several machines; else SQLite.", repr=False
+    )
     quiet_seconds: float = Field(
         20, ge=0, le=3600, description="How long after its last image a series counts as complete."
     )
@@ -77,6 +86,16 @@ class NodeKeys(Keys):
     give_up_hours: float = Field(
         72, gt=0, description="How long a delivery is retried before its job fails."
     )
+    keep_days: float = Field(
+        7, ge=0, description="How long the images of a delivered, ignored or cancelled series stay."
+    )
+    audit_file_mb: float = Field(100, gt=0, description="At this size, audit.log is rotated.")
+    tls: bool = Field(False, description="Listen with TLS only, and demand a client certificate.")
+    tls_certificate: FilePath | None = Field(None, description="The node's certificate, as PEM.")
+    tls_key: FilePath | None = Field(None, description="Its private key, without a passphrase.")
+    tls_ca: FilePath | None = Field(
+        None, description="The authorities that peers must be signed by."
+    )
 
 
 class SourceKeys(Keys):
@@ -84,12 +103,19 @@ class SourceKeys(Keys):
     host: Annotated[tuple[Annotated[str, AfterValidator(_host_or_network)], ...], Several] = Field(
         description="Addresses, host names or networks (10.1.2.0/24) that it calls from."
     )
+    query_port: Port | None = Field(
+        None, description="Where it answers C-FIND, to confirm the number of images in a series."
+    )
 
 
-class DestinationKeys(Keys):
+class PeerKeys(Keys):
     ae_title: AeTitle = Field(description="Its title.")
     host: Host = Field(description="Its address or host name.")
     port: Port = Field(description="Its port.")
+    tls: bool = Field(False, description="Connect with TLS; its certificate must name `host`.")
+
+
+class DestinationKeys(PeerKeys):
     holes: Annotated[Literal["keyhole", "nested", "xor"], Lower] = Field(
         "keyhole", description="How holes are written: keyhole, nested or xor."
     )
@@ -143,7 +169,7 @@ def read_keys(section: Section, kind: type[SomeKeys]) -> SomeKeys | None:
             if key in unknown:
                 section.complain(key, f"unknown key; {unknown[key]}")
             elif each["type"] != "missing":
-                section.complain(key, f"{each['input']!r} will not do: {_advice(each)}.")
+                section.complain(key, f"{_shown(key, each['input'])} will not do: {_advice(each)}.")
             elif f"did you mean {key}?" not in unknown.values():  # one slip, one message
                 meaning = kind.model_fields[key].description
                 section.complain(key, f"missing; add `{key} = ...`. {meaning}")
@@ -154,3 +180,7 @@ def _advice(error: Any) -> str:
     if error["type"] == "bool_parsing":
         return "use yes or no"
     return str(error["msg"]).removeprefix("Value error, ").replace("Input should be", "it must be")
+
+
+def _shown(key: str, value: object) -> str:
+    return "this" if key == "database" else repr(value)  # it may hold a password

@@ -1,5 +1,6 @@
 """A node's whole configuration, checked across its sections."""
 
+import hashlib
 import ipaddress
 import os
 from dataclasses import dataclass
@@ -48,6 +49,15 @@ class Settings:
     @property
     def models(self) -> Models:
         return Models(self.data_dir / "models", self.file)
+
+    @property
+    def digest(self) -> str:
+        """Of the site's INI files as they are now."""
+        files = [*filter(None, [self.file]), *map(self.path, self.node.templates)]
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+    def path(self, name: Path) -> Path:
+        return (self.file or Path()).absolute().parent / name.expanduser()
 
     @property
     def called_titles(self) -> set[str]:
@@ -109,6 +119,10 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
         node_section.complain(
             "bind", "other machines could connect, so list them: add a [source:NAME] section."
         )
+    if node.tls or any(each.keys.tls for each in settings.destinations.values()):
+        for key in ("tls_certificate", "tls_key", "tls_ca"):
+            if getattr(node, key) is None:
+                node_section.complain(key, f"TLS needs this; add `{key} = FILE`.")
     if mistakes:
         raise ConfigError(list(dict.fromkeys(mistakes)))
     return settings

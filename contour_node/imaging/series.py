@@ -29,12 +29,16 @@ class Series:
         return list(dict.fromkeys(frame.image for frame in self.frames))
 
 
-def read_series(paths: Iterable[Path], accept_lossy: bool = False) -> Series:
+def read_series(
+    paths: Iterable[Path], accept_lossy: bool = False, trust_count: bool = False
+) -> Series:
     """Raises HoldError unless the files are one whole volume of one patient."""
-    return assemble_series([Image.read(path) for path in paths], accept_lossy)
+    return assemble_series([Image.read(path) for path in paths], accept_lossy, trust_count)
 
 
-def assemble_series(images: list[Image], accept_lossy: bool = False) -> Series:
+def assemble_series(
+    images: list[Image], accept_lossy: bool = False, trust_count: bool = False
+) -> Series:
     slices = [image for image in images if not image.is_localizer]
     if not slices:
         raise HoldError("The series holds only localizers.")
@@ -47,7 +51,8 @@ def assemble_series(images: list[Image], accept_lossy: bool = False) -> Series:
             "or set accept_lossy = yes in [node]."
         )
     frames, geometry = stack_frames([frame for own in frames_of.values() for frame in own])
-    require_announced_count([*frames_of, *localizers])
+    if not trust_count:
+        require_announced_count([*frames_of, *localizers])
     slice_of = {(frame.image, frame.index): z for z, frame in enumerate(frames)}
     values_zyx = np.empty(geometry.shape, dtype=np.float32)
     for image, own in frames_of.items():

@@ -10,11 +10,15 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
+from contour_node.config.sections import SourceKeys
 from contour_node.config.settings import Settings
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS, decodable_syntaxes
 
-CALLING_NOT_RECOGNISED = 0x03
-CALLED_NOT_RECOGNISED = 0x07
+# The result, source and reason of an A-ASSOCIATE-RJ.
+Rejection = tuple[int, int, int]
+CALLING_NOT_RECOGNISED = 1, 1, 3
+CALLED_NOT_RECOGNISED = 1, 1, 7
+TOO_BUSY = 2, 3, 2
 
 # Scanners put these private objects into a study, and may give up if they are refused.
 _PRIVATE_CLASSES = {
@@ -29,20 +33,24 @@ for _keyword, _uid in _PRIVATE_CLASSES.items():
 
 def objection(
     settings: Settings, calling_ae: str, called_ae: str, host: str
-) -> tuple[int, str] | None:
+) -> tuple[Rejection, str] | None:
     """The DICOM rejection code and our reason; None to let the peer in.
 
     A node without sources is bound to loopback, and takes any caller on its own machine.
     """
     if settings.sources:
-        named = [s for s in settings.sources if s.ae_title.upper() == calling_ae.upper()]
-        if not named:
+        if calling_ae.upper() not in (source.ae_title.upper() for source in settings.sources):
             return CALLING_NOT_RECOGNISED, "No source has this calling AE title."
-        if not any(_is_at(host, allowed) for source in named for allowed in source.host):
+        if source_for(settings, calling_ae, host) is None:
             return CALLING_NOT_RECOGNISED, "The source with this AE title is at another host."
     if called_ae.upper() not in settings.called_titles:
         return CALLED_NOT_RECOGNISED, "Neither the node nor a route has this called AE title."
     return None
+
+
+def source_for(settings: Settings, calling_ae: str, host: str) -> SourceKeys | None:
+    named = (source for source in settings.sources if source.ae_title.upper() == calling_ae.upper())
+    return next((s for s in named if any(_is_at(host, allowed) for allowed in s.host)), None)
 
 
 def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:

@@ -1,7 +1,9 @@
 """Calling another DICOM node."""
 
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset
@@ -14,10 +16,12 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.status import code_to_category
 
-from contour_node.config.sections import DestinationKeys
+from contour_node.config.sections import PeerKeys
+from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.image import Image
-from contour_node.node.transport import make_entity, tune_connection
+from contour_node.node.connection import tune_connection
+from contour_node.node.transport import make_entity, tls_context
 
 _PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
 
@@ -27,29 +31,47 @@ class PeerError(ContourNodeError):
         super().__init__(f"the peer {what_it_did}")
 
 
-def address_of(peer: DestinationKeys) -> str:
+@dataclass(frozen=True)
+class Caller:
+    ae_title: str
+    settings: Settings | None = None  # for its certificate
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Caller":
+        return cls(settings.node.ae_title, settings)
+
+    def tls(self) -> ssl.SSLContext:
+        assert self.settings is not None
+        return tls_context(self.settings, ssl.PROTOCOL_TLS_CLIENT)
+
+
+def address_of(peer: PeerKeys) -> str:
     return f"{peer.ae_title}@{peer.host}:{peer.port}"
 
 
 @contextmanager
 def associate(
-    calling_ae: str, peer: DestinationKeys, contexts: list[PresentationContext]
+    caller: Caller, peer: PeerKeys, contexts: list[PresentationContext]
 ) -> Iterator[Association]:
     try:
-        association = make_entity(calling_ae).associate(
+        association = make_entity(caller.ae_title).associate(
             peer.host,
             peer.port,
             contexts,
             peer.ae_title,
+            tls_args=(caller.tls(), peer.host) if peer.tls else None,
             evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection)],
         )
     except OSError as error:
         raise PeerError(f"cannot be reached ({error.strerror})") from error
     if association.is_rejected:
-        raise PeerError(f"rejected the association: check that it knows {calling_ae}")
+        raise PeerError(f"rejected the association: check that it knows {caller.ae_title}")
     if not association.is_established:
         took_nothing = association.rejected_contexts
-        raise PeerError("accepts none of these objects" if took_nothing else "cannot be reached")
+        unreached = (
+            "cannot be reached, or a certificate was refused" if peer.tls else "cannot be reached"
+        )
+        raise PeerError("accepts none of these objects" if took_nothing else unreached)
     try:
         yield association
     except BaseException:
@@ -58,14 +80,14 @@ def associate(
     association.release()
 
 
-def echo(calling_ae: str, peer: DestinationKeys) -> None:
-    with associate(calling_ae, peer, [build_context(Verification)]) as association:
+def echo(caller: Caller, peer: PeerKeys) -> None:
+    with associate(caller, peer, [build_context(Verification)]) as association:
         if association.send_c_echo().get("Status") != 0:
             raise PeerError("did not answer C-ECHO with success")
 
 
-def push(calling_ae: str, peer: DestinationKeys, paths: Sequence[Path]) -> None:
-    with associate(calling_ae, peer, storage_contexts(paths)) as association:
+def push(caller: Caller, peer: PeerKeys, paths: Sequence[Path]) -> None:
+    with associate(caller, peer, storage_contexts(paths)) as association:
         for path in paths:
             store(association, path)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from contour_node import BUNDLED
-from contour_node.config.sections import DestinationKeys
+from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import load_settings
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.export import write_series
@@ -64,7 +64,7 @@ def run_demo(folder: Path | None, series: str | None, template: str, output: Pat
         images = choose_series(folder, series)
         tps = StandIn()
         stack.callback(tps.close)
-        node = DestinationKeys.model_validate(
+        node = PeerKeys.model_validate(
             {"ae_title": "CONTOUR", "host": LOOPBACK, "port": free_port()}
         )
         config = scratch / "node.ini"
@@ -84,7 +84,7 @@ def run_demo(folder: Path | None, series: str | None, template: str, output: Pat
         stack.callback(process.terminate)
         _wait(process, lambda: _answers(node))
         print(f"Pushing {len(images)} images to {client.address_of(node)}", flush=True)
-        client.push(_SCANNER, node, [image.path for image in images])
+        client.push(client.Caller(_SCANNER), node, [image.path for image in images])
         _follow_audit(process, scratch / "var" / LOG_FILE)
         output.mkdir(parents=True, exist_ok=True)
         (output / "rtstruct.dcm").write_bytes(tps.received[0])
@@ -92,9 +92,9 @@ def run_demo(folder: Path | None, series: str | None, template: str, output: Pat
     print(f"The planning system received {output / 'rtstruct.dcm'}; see {output / 'overlay.png'}")
 
 
-def _answers(node: DestinationKeys) -> bool:
+def _answers(node: PeerKeys) -> bool:
     try:
-        client.echo(_SCANNER, node)
+        client.echo(client.Caller(_SCANNER), node)
     except client.PeerError:
         return False
     return True
@@ -113,8 +113,9 @@ def _follow_audit(process: "subprocess.Popen[bytes]", log: Path) -> None:
 
         def is_delivered() -> bool:
             for line in lines.readlines():
-                print(line, end="", flush=True)
                 event = parse_line(line)
+                if "job" in event:
+                    print(line, end="", flush=True)
                 if event["event"] in ("held", "failed", "ignored"):
                     raise ContourNodeError(f"The series was {event['event']}: {event['reason']}")
                 if event["event"] == "delivered":

@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import ssl
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from contour_node.config.settings import Destination, Settings
 from contour_node.errors import ContourNodeError
 from contour_node.node import client
+from contour_node.node.transport import tls_context
 from contour_node.pipeline import Pipeline
+from contour_node.store.database import open_database
 
 
 def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -17,6 +20,10 @@ def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "device", lambda: str(pipeline.engine.device)
     for name in dict.fromkeys(route.keys.template for route in settings.routes):
         yield f"template {name}", partial(_template, settings, pipeline, name)
+    if settings.node.tls:
+        yield "tls", lambda: tls_context(settings, ssl.PROTOCOL_TLS_SERVER).minimum_version.name
+    if settings.node.database:
+        yield "database", lambda: str(open_database(settings.data_dir, settings.node.database).url)
     yield "disk", partial(_disk, settings)
     for destination in settings.destinations.values():
         yield f"destination {destination.name}", partial(_echo, settings, destination)
@@ -41,7 +48,7 @@ def _disk(settings: Settings) -> str:
 def _echo(settings: Settings, destination: Destination) -> str:
     address = client.address_of(destination.keys)
     try:
-        client.echo(settings.node.ae_title, destination.keys)
+        client.echo(client.Caller.of(settings), destination.keys)
     except client.PeerError as error:
         raise ContourNodeError(f"{address}: {error}") from error
     return f"{address} answers C-ECHO"

@@ -1,13 +1,16 @@
 """The role that takes images in, and decides when a series is complete."""
 
 import logging
+import ssl
 import threading
 from pathlib import Path
+from typing import cast
 
 from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from contour_node.config.routing import Candidate, choose_route
@@ -15,15 +18,18 @@ from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.imaging.image import Image, holding_on_damage
 from contour_node.node import admission
+from contour_node.node.connection import MAX_ASSOCIATIONS, tune_connection
 from contour_node.node.reception import OUT_OF_RESOURCES, Incoming, Peer, Reception
 from contour_node.node.role import HEARTBEAT_SECONDS, POLL_SECONDS, Role
-from contour_node.node.transport import Server, make_entity, tune_connection
+from contour_node.node.transport import Server, make_entity, tls_context
 from contour_node.store.intake import Assignment, Intake, Refusal
+from contour_node.store.retention import delete_old_images
 from contour_node.store.schema import SeriesRow
 from contour_node.store.states import State
 from contour_node.store.store import Store
 
 _GRACE_SECONDS = 20  # for open associations to finish when the listener is told to stop
+_RETENTION_SECONDS = 30
 _log = logging.getLogger(__name__)
 
 
@@ -36,23 +42,29 @@ class Listener(Role):
         entity = make_entity(node.ae_title, node.idle_seconds)
         entity.add_supported_context(Verification)
         try:
-            self.server = entity.make_server(
+            server = entity.make_server(
                 (node.bind, node.port),
+                ssl_context=tls_context(settings, ssl.PROTOCOL_TLS_SERVER) if node.tls else None,
                 server_class=Server,
+                on_tls_refusal=lambda host, why: store.record(
+                    "refused", peer=host, reason=f"TLS: {why}"
+                ),
                 evt_handlers=[
                     (evt.EVT_CONN_OPEN, tune_connection),
                     (evt.EVT_REQUESTED, self._on_request),
                     (evt.EVT_C_STORE, self._on_store),
-                    (evt.EVT_RELEASED, self._on_end),
-                    (evt.EVT_ABORTED, self._on_end),
+                    (evt.EVT_ACSE_RECV, self._on_acse),
+                    (evt.EVT_ABORTED, lambda event: self._close(event.assoc)),
                 ],
             )
         except OSError as error:
             where = f"{node.bind}:{node.port}"
             raise ContourNodeError(f"Cannot listen on {where}: {error.strerror}.") from error
+        self.server = cast("Server", server)
         self.intake.recover()
         self.every(POLL_SECONDS, self.settle)
         self.every(HEARTBEAT_SECONDS, self._tend_feeds)
+        self.every(_RETENTION_SECONDS, lambda: delete_old_images(store, node.keep_days))
 
     def work(self) -> None:
         threading.Thread(target=self.server.serve_forever, args=(POLL_SECONDS,)).start()
@@ -79,14 +91,16 @@ class Listener(Role):
         peer = Peer(
             request.calling_ae_title, request.called_ae_title, association.requestor.address
         )
-        if objection := admission.objection(
-            self.settings, peer.calling_ae, peer.called_ae, peer.host
-        ):
-            code, reason = objection
-            association.acse.send_reject(0x01, 0x01, code)
-            association.kill()
+        objection = admission.objection(self.settings, peer.calling_ae, peer.called_ae, peer.host)
+        if not objection and len(self._receptions) >= MAX_ASSOCIATIONS:
+            objection = admission.TOO_BUSY, f"{MAX_ASSOCIATIONS} associations are open already."
+        if objection:
+            codes, reason = objection
             self.store.record("refused", peer=peer, called_ae=peer.called_ae, reason=reason)
+            association.acse.send_reject(*codes)
+            association.kill()
             return
+        self.server.admit(association)
         proposed = request.presentation_context_definition_list
         association.acceptor.supported_contexts = admission.contexts_for(proposed)
         reserve_bytes = self.settings.node.min_free_gb * 1e9
@@ -104,12 +118,14 @@ class Listener(Role):
             Incoming(sop_class, uid, event.context.transfer_syntax, request.DataSet)
         )
 
-    def _on_end(self, event: evt.Event) -> None:
-        self._close(event.assoc)
+    def _on_acse(self, event: evt.Event) -> None:
+        """A release is recorded before it is confirmed, so a sender that saw it need not resend."""
+        if isinstance(event.primitive, A_RELEASE):
+            self._close(event.assoc, was_released=True)
 
-    def _close(self, association: Association) -> None:
+    def _close(self, association: Association, was_released: bool = False) -> None:
         if reception := self._receptions.pop(association, None):
-            reception.close(association.is_released)
+            reception.close(was_released)
 
     def _tend_feeds(self) -> None:
         for association in list(self._receptions):
@@ -119,7 +135,7 @@ class Listener(Role):
         self.intake.keep_alive([feed for each in receptions for feed in each.feed_ids])
         self.intake.break_abandoned_feeds()
 
-    def _route(self, series: SeriesRow, paths: list[Path]) -> Assignment | Refusal:
+    def _route(self, series: SeriesRow, paths: list[Path]) -> Assignment | Refusal | None:
         try:
             with holding_on_damage("The series cannot be routed"):
                 slices = (image for image in map(Image.read, paths) if not image.is_localizer)
@@ -130,5 +146,8 @@ class Listener(Role):
             return Refusal(State.HELD, str(error))
         if isinstance(route, str):
             return Refusal(State.IGNORED, route)
+        source = admission.source_for(self.settings, series.calling_ae, series.host)
+        if source and source.query_port and not series.is_complete:
+            return None  # an archive that forwards as it receives does not know the count yet
         keys = route.keys
         return Assignment(route.name, keys.template, list(keys.destinations), keys.priority)

@@ -7,11 +7,12 @@ import signal
 import threading
 from collections.abc import Callable
 
+from contour_node import __version__
 from contour_node.config.settings import Settings
 from contour_node.node.role import Role, identity
-from contour_node.store.store import Store
+from contour_node.store.operations import record_start
+from contour_node.store.store import PRIVATE_UMASK, Store, open_store
 
-PRIVATE_UMASK = 0o027
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -33,12 +34,13 @@ def on_stop_signal(stop: Callable[[], None]) -> None:
 
 def run_role(settings: Settings, name: str) -> None:
     prepare_process(name)
-    store = Store(settings.data_dir)
+    store = open_store(settings)
     # By name, so that only the worker pays for the pipeline's imports.
     kind: Callable[[Settings, Store, str], Role]
     kind = getattr(importlib.import_module(f"contour_node.node.{name}"), name.title())
     with identity(settings.data_dir, name) as owner:
         role = kind(settings, store, owner)
+        record_start(store, owner, settings.digest, __version__)
         on_stop_signal(role.stop)
         role.run()
         # A job that was handed back may still be running in a thread, and need not be waited for.

@@ -132,7 +132,7 @@ class Reception:
                     modality,
                 )
             )
-            self._streams[series_uid] = _Stream(feed, len(spool.images(feed.series_id)))
+            self._streams[series_uid] = _Stream(feed, len(spool.images(feed.key)))
         stream, data = self._streams[series_uid], incoming.data.getbuffer()
         if shutil.disk_usage(spool.root).free - len(data) < self._reserve_bytes:
             raise _NoRoomError("The disk is nearly full.")
@@ -144,7 +144,7 @@ class Reception:
             transfer_syntax=incoming.syntax,
         )
         parts: list[bytes | memoryview] = [b"\0" * 128 + b"DICM" + encode_file_meta(meta), data]
-        path = spool.image_path(stream.feed.series_id, incoming.uid)
+        path = spool.image_path(stream.feed.key, incoming.uid)
         stream.stored += spool.add_image(path, parts) or self._keep_if_different(path, parts)
         stream.brought.add(path.name)
 

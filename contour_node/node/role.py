@@ -31,9 +31,9 @@ class Role(ABC):
         self.scheduler = BackgroundScheduler(
             timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True}
         )
-        self.every(2 * POLL_SECONDS, lambda: export_audit(store))
+        self.every(2 * POLL_SECONDS, lambda: export_audit(store, settings.node.audit_file_mb * 1e6))
 
-    def every(self, seconds: float, sweep: Callable[[], None]) -> None:
+    def every(self, seconds: float, sweep: Callable[[], object]) -> None:
         self.scheduler.add_job(sweep, "interval", seconds=seconds)
 
     def run(self) -> None:

@@ -43,7 +43,9 @@ class Sender(Role):
         outcome, problem = Outcome.UNREACHED, ""
         try:
             contexts = client.storage_contexts(parcel.files)
-            with client.associate(self.settings.node.ae_title, destination.keys, contexts) as peer:
+            with client.associate(
+                client.Caller.of(self.settings), destination.keys, contexts
+            ) as peer:
                 for path in parcel.files:
                     is_result = self.store.spool.is_result(path)
                     outcome = Outcome.UNCONFIRMED if is_result else outcome

@@ -13,7 +13,7 @@ from pathlib import Path
 from contour_node.config.settings import Settings
 from contour_node.errors import REFUSED, ContourNodeError
 from contour_node.node.process import on_stop_signal, prepare_process
-from contour_node.store.store import Store
+from contour_node.store.store import open_store
 
 ROLES = ("listener", "worker", "sender")
 _RESTART_SECONDS = 1.0
@@ -30,7 +30,7 @@ class _Child:
 
 def supervise(settings: Settings, config_file: Path) -> None:
     prepare_process("node")
-    Store(settings.data_dir).engine.dispose()  # migrate once, before the roles start
+    open_store(settings).engine.dispose()  # migrate once, before the roles start
     stopping = threading.Event()
     on_stop_signal(stopping.set)
     children = {role: _start(role, config_file, is_first=True) for role in ROLES}

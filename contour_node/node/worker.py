@@ -8,6 +8,7 @@ from pathlib import Path
 from contour_node.config.settings import Destination, Settings
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.imaging.series import read_series
+from contour_node.node.counting import require_source_count
 from contour_node.node.role import HEARTBEAT_SECONDS, Role
 from contour_node.pipeline import Pipeline
 from contour_node.rt.structure_set import StructureSet
@@ -65,8 +66,10 @@ class Worker(Role):
 
     def _contour(self, claim: Claim) -> None:
         started = time.monotonic()
-        paths = self.store.spool.images(claim.series_id)
-        series = read_series(paths, self.settings.node.accept_lossy)
+        paths = self.store.spool.images(claim.key)
+        series = read_series(paths, self.settings.node.accept_lossy, claim.is_released)
+        if not claim.is_released:
+            require_source_count(self.settings, claim, series)
         read = time.monotonic()
         result = self._pipeline.contour(series, self.settings.template(claim.template))
         contoured = time.monotonic()
@@ -102,12 +105,12 @@ class Worker(Role):
 
             encoded += write_segmentations(result, destination.dialect)
         files = list(images) if destination.keys.forward_images else []
-        files += [spool.add_result(claim.series_id, each.content) for each in encoded]
+        files += [spool.add_result(claim.key, each.content) for each in encoded]
         return Delivery(
             destination=name,
             state=State.SENDING,
             rtstruct_uid=encoded[0].uid,
-            files=[str(path.relative_to(spool.folder(claim.series_id))) for path in files],
+            files=[str(path.relative_to(spool.folder(claim.key))) for path in files],
         )
 
 

@@ -1,12 +1,17 @@
 """Appending the audit events to audit.log, each exactly once."""
 
 import fcntl
+import math
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 from sqlalchemy import select
 
+from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_body, next_link
 from contour_node.store.schema import AuditEvent
 from contour_node.store.store import Store
@@ -17,13 +22,16 @@ _TAIL_BYTES = 2**17  # longer than any line
 _LINE_END = re.compile(rb" n=(\d+) link=\w+$")
 
 
-def export_audit(store: Store) -> None:
-    """The file's last line says how far the export got, so a crash repeats and skips nothing."""
-    with (store.data_dir / "audit.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+def export_audit(store: Store, rotate_at_bytes: float = math.inf) -> bool:
+    """Whether there was anything to write.
+
+    The files' last line says how far the export got, so a crash repeats and skips nothing.
+    """
+    with _locked(store):
         _number_new_events(store)
-        with (store.data_dir / LOG_FILE).open("a+b") as log:
-            written = _last_number(log)
+        path = store.data_dir / LOG_FILE
+        with path.open("a+b") as log:
+            written = _last_number(log) or max(_rotated(store.data_dir), default=0)
             with store.reading() as session:
                 later = select(AuditEvent).where(AuditEvent.number > written)
                 events = session.scalars(later.order_by(AuditEvent.number).limit(_BATCH)).all()
@@ -31,6 +39,54 @@ def export_audit(store: Store) -> None:
                 log.write("".join(f"{line_of(event)}\n" for event in events).encode())
                 log.flush()
                 os.fsync(log.fileno())
+        if events and path.stat().st_size > rotate_at_bytes:
+            path.rename(path.with_name(f"{LOG_FILE}.{events[-1].number:010}"))
+            path.touch()
+        return bool(events)
+
+
+def log_files(data_dir: Path) -> list[Path]:
+    """Oldest first. A rotated file is named after the number of its last line."""
+    files = [path for _, path in sorted(_rotated(data_dir).items())]
+    return [*files, *data_dir.glob(LOG_FILE)]
+
+
+def verify_audit(store: Store) -> int:
+    """The number of lines, if they form one chain that ends as the database says."""
+    with _locked(store):
+        return _verify(store)
+
+
+def _verify(store: Store) -> int:
+    number, link = 0, ""
+    for path in log_files(store.data_dir):
+        with path.open(errors="replace", newline="\n") as lines:
+            for place, line in enumerate(lines, 1):
+                body, _, found = line.removesuffix("\n").rpartition(" link=")
+                number, link = number + 1, next_link(link, body)
+                if not body.endswith(f" n={number}"):
+                    raise ContourNodeError(
+                        f"{path}, line {place}: event {number} is missing or out of order."
+                    )
+                if found != link:
+                    raise ContourNodeError(f"{path}, line {place}: this line has been changed.")
+    with store.reading() as session:
+        if number and link != session.scalar(select(AuditEvent.link).filter_by(number=number)):
+            raise ContourNodeError("The log has been rewritten: its chain is not the database's.")
+        if session.scalar(select(AuditEvent.id).where(AuditEvent.number > number).limit(1)):
+            raise ContourNodeError(f"The lines after event {number} are missing from the log.")
+    return number
+
+
+@contextmanager
+def _locked(store: Store) -> Iterator[None]:
+    with (store.data_dir / "audit.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _rotated(data_dir: Path) -> dict[int, Path]:
+    return {int(path.suffix[1:]): path for path in data_dir.glob(f"{LOG_FILE}.{'[0-9]' * 10}")}
 
 
 def line_of(event: AuditEvent) -> str:

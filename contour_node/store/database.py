@@ -4,12 +4,16 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import DBAPIError
 
 from contour_node.errors import ContourNodeError
 
 SCHEMA_REVISION = "0001"
-POOL_SIZE = 20
+SQLITE_FILE = "queue.sqlite"
+# No association ever waits for a connection, and no error quotes a value.
+_POOL: dict[str, Any] = {"pool_size": 5, "max_overflow": -1, "hide_parameters": True}
+_MIGRATION_LOCK = 11112
 _BUSY_SECONDS = 60
 
 
@@ -20,16 +24,36 @@ def journal_mode(version: tuple[int, int, int]) -> str:
     return "WAL" if is_fixed else "TRUNCATE"
 
 
-def open_database(data_dir: Path) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(data_dir / "queue.sqlite")),
-        connect_args={"timeout": _BUSY_SECONDS},
-        pool_size=POOL_SIZE,
-        max_overflow=-1,
-        hide_parameters=True,
-    )
+def open_database(data_dir: Path, url: str = "") -> Engine:
+    """PostgreSQL at the URL, or else SQLite in the data folder."""
+    try:
+        return _at_current_schema(_postgresql(url) if url else _sqlite(data_dir / SQLITE_FILE))
+    except DBAPIError as error:
+        raise ContourNodeError(
+            f"Cannot open the queue: {str(error.orig).splitlines()[0]}"
+        ) from error
+
+
+def _sqlite(path: Path) -> Engine:
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, **_POOL)
     event.listen(engine, "connect", _configure_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _postgresql(url: str) -> Engine:
+    try:
+        return create_engine(
+            make_url(url).set(drivername="postgresql+psycopg"), pool_pre_ping=True, **_POOL
+        )
+    except ImportError as error:
+        raise ContourNodeError(
+            "PostgreSQL needs `pip install '.[postgresql]'` in the checkout."
+        ) from error
+
+
+def _at_current_schema(engine: Engine) -> Engine:
     with engine.execution_options(read_only=True).begin() as connection:
         is_current = _revision(connection) == SCHEMA_REVISION
     if not is_current:
@@ -60,6 +84,8 @@ def _revision(connection: Connection) -> str:
 def _migrate(connection: Connection) -> None:
     from alembic import command, config  # noqa: PLC0415 - slow to import, and rarely needed
 
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     if (revision := _revision(connection)) > SCHEMA_REVISION:
         raise ContourNodeError(
             f"The queue has format {revision}, and this contour-node knows formats up to "

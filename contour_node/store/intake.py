@@ -1,20 +1,21 @@
 """The queue as the listener sees it: series arrive, fall quiet, and become work."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sqlalchemy import or_, select, update
 from sqlalchemy.exc import IntegrityError
 
 from contour_node.store.schema import Feed, Job, SeriesRow
-from contour_node.store.spool import digest_of
+from contour_node.store.spool import digest_of, key_of
 from contour_node.store.states import State
 from contour_node.store.store import LEASE_SECONDS, Store, Transaction
 
 # A sender that opens an association for each image may pause between any two of them.
 PIECEMEAL_FACTOR = 6
 INTERRUPTED = "The transfer was interrupted, so images may be missing: send the series again."
+LATE_IMAGES = "Images came after a structure set was sent: do not use that one."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Arrival:
 class OpenFeed:
     id: int
     series_id: int
+    key: str
     opened_at: float
 
 
@@ -48,7 +50,7 @@ class Refusal:
     reason: str
 
 
-Router = Callable[[SeriesRow, list[Path]], Assignment | Refusal]
+Router = Callable[[SeriesRow, list[Path]], Assignment | Refusal | None]  # None: not yet
 
 
 class Intake:
@@ -81,6 +83,10 @@ class Intake:
     def recover(self) -> None:
         """At start-up. Nothing could arrive while the listener was down, so waits begin again."""
         self.break_abandoned_feeds(also_own=True)
+        with self._store.reading() as session:
+            known = set(session.scalars(select(SeriesRow.key)))
+        for orphan in self._store.spool.arrivals_except(known):
+            self.close_feed(self.open_feed(Arrival(**orphan)), 0, is_clean=False)
         with self._store.writing() as transaction:
             waiting = update(SeriesRow).where(SeriesRow.complete_at.is_not(None))
             transaction.session.execute(
@@ -102,6 +108,8 @@ class Intake:
                     series.feeds.remove(feed)
                     series.broken_at = transaction.now
                     self._take_stock(transaction, series, 0, is_clean=False)
+                if not series.feeds:
+                    self._store.spool.drop_unfinished(series.key)
 
     def settle(self, router: Router) -> None:
         """Move on every series whose wait has run out."""
@@ -114,28 +122,35 @@ class Intake:
                 self._settle(transaction, transaction.lock_series(series_id), router)
 
     def _open_feed(self, arrival: Arrival) -> OpenFeed:
+        key = key_of(arrival.series_uid, arrival.called_ae)
+        self._store.spool.note_arrival(key, asdict(arrival))
         with self._store.writing() as transaction:
-            key = {"uid": arrival.series_uid, "called_ae": arrival.called_ae}
             series = transaction.session.scalar(
-                select(SeriesRow).filter_by(**key).with_for_update()
+                select(SeriesRow).filter_by(key=key).with_for_update()
             )
             if series is None:
-                series = SeriesRow(**key, patient_id=arrival.patient_id, modality=arrival.modality)
+                series = SeriesRow(
+                    key=key,
+                    uid=arrival.series_uid,
+                    called_ae=arrival.called_ae,
+                    patient_id=arrival.patient_id,
+                    modality=arrival.modality,
+                )
                 transaction.session.add(series)
                 add_job(transaction, series)
             elif not series.job.deliveries:
                 transaction.move(series.job, State.RECEIVING)  # this voids a running claim
             series.calling_ae, series.host = arrival.calling_ae, arrival.host
             series.start_at = series.complete_at = None
-            series.is_complete = False
+            series.is_complete = series.is_released = False
             series.feeds.append(feed := Feed(owner=self._owner, alive_at=transaction.now))
             transaction.session.flush()
-            return OpenFeed(feed.id, series.id, transaction.now)
+            return OpenFeed(feed.id, series.id, key, transaction.now)
 
     def _take_stock(
         self, transaction: Transaction, series: SeriesRow, images_brought: int, is_clean: bool
     ) -> None:
-        images, job = self._store.spool.images(series.id), series.job
+        images, job = self._store.spool.images(series.key), series.job
         if not is_clean:
             transaction.record("interrupted", job, peer=_peer(series), instances=len(images))
         is_current = job.state in (State.SENDING, State.DELIVERED) and (
@@ -146,6 +161,8 @@ class Intake:
             if is_clean:
                 deliver_again(transaction, job)
         elif is_clean or not job.has_left_the_node or job.images_digest != digest_of(images):
+            if job.has_left_the_node and job.images_digest != digest_of(images):
+                transaction.record("alert", job, reason=LATE_IMAGES)
             job = start_over(transaction, job, "The series was sent again, or images were added.")
         job.instances = len(images)
         series.is_complete = False
@@ -166,16 +183,21 @@ class Intake:
         if job.state != State.RECEIVING:
             return
         _announce(transaction, job)
-        outcome: Assignment | Refusal
+        outcome: Assignment | Refusal | None
+        images = self._store.spool.images(series.key)
         if series.is_broken:
             outcome = Refusal(State.HELD, INTERRUPTED)
+        elif not images or (len(images) < _known_count(series) and not series.is_released):
+            outcome = Refusal(
+                State.HELD, "Earlier images are no longer here: send the whole series."
+            )
         elif job.reason:  # the worker's early verdict, and nothing has come to change it
             outcome = Refusal(State.HELD, job.reason)
         else:
-            outcome = router(series, self._store.spool.images(series.id))
+            outcome = router(series, images)
         if isinstance(outcome, Assignment):
             queue(transaction, job, outcome)
-        elif series.is_complete or series.is_broken:
+        elif outcome and (series.is_complete or series.is_broken):
             transaction.move(job, outcome.state, outcome.reason)
 
 
@@ -230,3 +252,8 @@ def _announce(transaction: Transaction, job: Job) -> None:
 
 def _peer(series: SeriesRow) -> str:
     return f"{series.calling_ae}@{series.host}"
+
+
+def _known_count(series: SeriesRow) -> int:
+    """The most images that a structure set which left the node was made from."""
+    return max((job.instances for job in series.jobs if job.has_left_the_node), default=0)

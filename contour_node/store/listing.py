@@ -28,7 +28,7 @@ def _describe(job: Job, store: Store) -> dict[str, Any]:
         "series_uid": job.series.uid,
         "state": str(job.state),
         "reason": job.reason,
-        "instances": len(store.spool.images(job.series_id)) if is_growing else job.instances,
+        "instances": len(store.spool.images(job.series.key)) if is_growing else job.instances,
         "patient_id": job.series.patient_id,
         "modality": job.series.modality,
         "calling_ae": job.series.calling_ae,

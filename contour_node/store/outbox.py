@@ -53,7 +53,7 @@ class Outbox:
             delivery.exposures += 1
             delivery.first_tried_at = delivery.first_tried_at or transaction.now
             delivery.owner, delivery.due_at = self._owner, transaction.now + LEASE_SECONDS
-            folder = self._store.spool.folder(delivery.job.series_id)
+            folder = self._store.spool.folder(delivery.job.series.key)
             files = [folder / name for name in delivery.files]
             return Parcel(delivery.id, delivery.job.series_id, delivery.attempts, files)
 
@@ -112,7 +112,7 @@ class Outbox:
 
     def _is_current(self, transaction: Transaction, job: Job) -> bool:
         """The last look before sending: the spool must hold what the result was made from."""
-        images = self._store.spool.images(job.series_id)
+        images = self._store.spool.images(job.series.key)
         if not images or digest_of(images) == job.images_digest:
             return True
         start_over(transaction, job, "The images have changed.").instances = len(images)

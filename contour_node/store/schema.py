@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, Double, Enum, ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy import JSON, Double, Enum, ForeignKey, Index, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from contour_node.store.states import State
@@ -26,8 +26,9 @@ class SeriesRow(Base):
     """A series as sent to one called title. Its row is the lock for all that belongs to it."""
 
     __tablename__ = "series"
-    __table_args__ = (UniqueConstraint("uid", "called_ae"), {"sqlite_autoincrement": True})
+    __table_args__ = ({"sqlite_autoincrement": True},)
 
+    key: Mapped[str] = mapped_column(unique=True)  # names its folder in the spool
     uid: Mapped[str]
     called_ae: Mapped[str]
     calling_ae: Mapped[str] = mapped_column(default="")
@@ -41,6 +42,8 @@ class SeriesRow(Base):
     is_complete: Mapped[bool] = mapped_column(default=False)
     broken_at: Mapped[float | None]  # when an association last ended badly
     clean_from: Mapped[float] = mapped_column(default=0)  # when the last good one began
+    is_released: Mapped[bool] = mapped_column(default=False)  # an operator vouches that it is whole
+    done_at: Mapped[float | None] = mapped_column(index=True)  # since when its images may go
 
     jobs: Mapped[list["Job"]] = relationship(back_populates="series", order_by="Job.id")
     feeds: Mapped[list["Feed"]] = relationship(cascade="all, delete-orphan")

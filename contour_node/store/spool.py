@@ -4,15 +4,21 @@ A file is whole or absent, never changes, and is named by a hash, never by a DIC
 """
 
 import hashlib
+import json
 import os
+import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from contour_node.errors import ContourNodeError
 
 FORMAT = "1"
-_SERIES_PER_FOLDER = 1000
+
+
+def key_of(series_uid: str, called_ae: str) -> str:
+    return _hashed(f"{called_ae}\\{series_uid}")
 
 
 def digest_of(images: Sequence[Path]) -> str:
@@ -30,21 +36,45 @@ class Spool:
                 f"{root} has format {found}, not {FORMAT}: upgrade contour-node."
             )
 
-    def folder(self, series_id: int) -> Path:
-        return self.root / str(series_id // _SERIES_PER_FOLDER) / str(series_id)
+    def folder(self, key: str) -> Path:
+        return self.root / key[:2] / key
 
-    def images(self, series_id: int) -> list[Path]:
-        return sorted((self.folder(series_id) / "images").glob("*.dcm"))
+    def images(self, key: str) -> list[Path]:
+        return sorted((self.folder(key) / "images").glob("*.dcm"))
 
-    def image_path(self, series_id: int, uid: str) -> Path:
-        return self.folder(series_id) / "images" / f"{_hashed(uid)}.dcm"
+    def image_path(self, key: str, uid: str) -> Path:
+        return self.folder(key) / "images" / f"{_hashed(uid)}.dcm"
+
+    def note_arrival(self, key: str, arrival: dict[str, str]) -> None:
+        """So that a series can be put back in a queue that has lost it."""
+        if not (path := self.folder(key) / "arrival.json").exists():
+            _write_once(path, [json.dumps(arrival).encode()])
+
+    def arrivals_except(self, known: Collection[str]) -> Iterator[dict[str, str]]:
+        for folder in self.root.glob("??/*"):
+            if folder.name not in known and self.images(folder.name):
+                yield json.loads((folder / "arrival.json").read_bytes())
+
+    def drop_unfinished(self, key: str) -> None:
+        for path in (self.folder(key) / "images").glob("*.partial"):
+            path.unlink(missing_ok=True)
+
+    def discard_images(self, key: str) -> None:
+        """All at once; `empty_bin` then takes its time."""
+        (self.root / "bin").mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):
+            (self.folder(key) / "images").rename(self.root / "bin" / uuid.uuid4().hex)
+
+    def empty_bin(self) -> None:
+        for folder in (self.root / "bin").glob("*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def add_image(self, path: Path, parts: Sequence[bytes | memoryview]) -> bool:
         """Returns once the file would survive a power cut; False if the name was taken."""
         return _write_once(path, parts)
 
-    def add_result(self, series_id: int, content: bytes) -> Path:
-        path = self.folder(series_id) / "results" / f"{uuid.uuid4().hex}.dcm"
+    def add_result(self, key: str, content: bytes) -> Path:
+        path = self.folder(key) / "results" / f"{uuid.uuid4().hex}.dcm"
         _write_once(path, [content])
         return path
 

@@ -9,14 +9,16 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from contour_node.config.settings import Settings
 from contour_node.store.audit import format_details
 from contour_node.store.database import open_database
 from contour_node.store.schema import AuditEvent, Job, SeriesRow
 from contour_node.store.spool import Spool
-from contour_node.store.states import MOVES, State
+from contour_node.store.states import DONE, MOVES, State
 
 # Work whose owner has not been heard from for this long is taken back.
 LEASE_SECONDS = 40.0
+PRIVATE_UMASK = 0o027
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,20 @@ class Transaction:
     def move(self, job: Job, state: State, reason: str = "") -> None:
         if state != job.state and state not in MOVES[job.state]:
             raise ValueError(f"job {job.id} cannot go from {job.state} to {state}")
-        job.state, job.reason, job.updated_at = state, reason, self.now
+        job.state, job.reason, job.updated_at = state, reason.replace("\0", ""), self.now
+        job.series.done_at = self.now if state in DONE else None
         if state in (State.HELD, State.FAILED, State.IGNORED, State.SUPERSEDED):
             self.record(state, job, reason=reason)
 
 
 class Store:
-    def __init__(self, data_dir: Path, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, data_dir: Path, database: str = "", clock: Callable[[], float] = time.time
+    ) -> None:
         data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
         self.data_dir, self.clock = data_dir, clock
         self.spool = Spool(data_dir / "spool")
-        self.engine = open_database(data_dir)
+        self.engine = open_database(data_dir, database)
         self._reader = self.engine.execution_options(read_only=True)
 
     @contextmanager
@@ -68,3 +73,7 @@ class Store:
     def record(self, event: str, **details: Any) -> None:
         with self.writing() as transaction:
             transaction.record(event, **details)
+
+
+def open_store(settings: Settings) -> Store:
+    return Store(settings.data_dir, settings.node.database)

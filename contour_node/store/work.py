@@ -19,7 +19,11 @@ MAX_FAILURES = 3
 class Claim:
     job_id: int
     series_id: int
+    key: str
     number: int
+    calling_ae: str
+    host: str
+    is_released: bool
     template: str
     destinations: list[str]
     replaces: dict[str, str]  # by destination: the UID of the structure set that it may hold
@@ -43,8 +47,18 @@ class Work:
             job.claims, job.owner, job.alive_at = job.claims + 1, self._owner, transaction.now
             earlier = [d for each in job.series.jobs for d in each.deliveries if d.exposures]
             replaces = {delivery.destination: delivery.rtstruct_uid for delivery in earlier}
+            series = job.series
             return Claim(
-                job.id, job.series_id, job.claims, job.template, job.destinations, replaces
+                job.id,
+                series.id,
+                series.key,
+                job.claims,
+                series.calling_ae,
+                series.host,
+                series.is_released,
+                job.template,
+                job.destinations,
+                replaces,
             )
 
     def keep_alive(self, claim: Claim) -> None:

@@ -131,7 +131,7 @@ class Trainer:
         loss = masked_loss(logits.float().contiguous(), targets, drawn)
         self.network.zero_grad()
         torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(self.network.parameters(), 2.0)
+        nn.utils.clip_grad_norm_(self.network.parameters(), 2.0, error_if_nonfinite=True)
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
             matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         rate = LEARNING_RATE * min((self.step + 1) / WARM_UP_STEPS, 1, remaining / 0.8)

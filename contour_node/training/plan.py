@@ -60,7 +60,8 @@ def plan_model(
     stride = 2 ** (len(design.widths) - 1)
     patch = np.array(design.patch) * (1 if dimensions == "3d" else 2)
     body = np.median([record.body_mm for record in drawn], axis=0) / spacing_mm
-    patch = np.minimum(patch, np.maximum(np.ceil(body / stride), 2) * stride).astype(int)
+    # At least 3 voxels at the bottom: with fewer, oneDNN's bfloat16 gradients do not repeat.
+    patch = np.minimum(patch, np.maximum(np.ceil(body / stride), 3) * stride).astype(int)
     if dimensions != "3d":
         spacing_mm[thick], patch[thick] = max(usual_mm[thick], step_mm), _THICK_DEPTH[dimensions]
     return Manifest.model_validate(

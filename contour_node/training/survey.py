@@ -75,7 +75,7 @@ class Survey:
                 if (cc := record.volumes_cc.get(name)) and abs(np.log(cc / usual)) > np.log(
                     OUTLIER_FACTOR
                 ):
-                    yield f"Outlier: {name} of {record.scan.patient} is {cc / usual:.1f} x the median"
+                    yield f"Outlier: {name} of {record.scan.patient} is {cc / usual:.1f} x usual"
         yield from (f"Not used: {problem}" for problem in self.problems)
 
 

@@ -1,6 +1,7 @@
 import random
 from io import BytesIO
 
+import pytest
 from pydicom import dcmread
 from pydicom.uid import ImplicitVRLittleEndian
 
@@ -11,6 +12,11 @@ from tests.support.nodes import QUIET
 from tests.support.phantoms import edit, phantom
 
 LONG_WAIT = PIECEMEAL_FACTOR * QUIET
+
+
+@pytest.fixture
+def node(make_node, database):
+    return make_node(node=database and f"database = {database}")
 
 
 def description(content):
@@ -121,6 +127,7 @@ def test_an_image_after_delivery_makes_a_structure_set_that_replaces_the_first(n
     first, second = tps.received
     assert f"Replaces structure set {dcmread(BytesIO(first)).SOPInstanceUID}" in description(second)
     assert [job["state"] for job in node.jobs()] == ["superseded", "delivered"]
+    assert "do not use" in node.events("alert")[0]["reason"]
 
 
 def test_sending_again_delivers_the_same_bytes_even_in_another_syntax(node, tps, ct_files):

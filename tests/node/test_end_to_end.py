@@ -82,7 +82,7 @@ def test_dead_roles_are_restarted_and_only_the_worker_has_torch(tmp_path, tps, c
         for child in first:
             os.kill(int(child), signal.SIGKILL)
         wait_for(lambda: len(set(children()) - set(first)) == 3 and answers(node.port))
-        client.push("CTSIM", peer(node.port), ct_files)
+        client.push(client.Caller("CTSIM"), peer(node.port), ct_files)
         wait_for(lambda: tps.received)
         has_torch = {
             Path(f"/proc/{child}/cmdline").read_text().split("\0")[-2]: "libtorch"

@@ -17,7 +17,7 @@ from pynetdicom import build_context
 
 from contour_node.imaging.export import write_series
 from contour_node.imaging.syntaxes import DECODER_OF_SYNTAX
-from contour_node.node import client, transport
+from contour_node.node import client, connection
 from tests.support.nodes import QUIET, answers, peer, wait_for
 from tests.support.phantoms import SAGITTAL, edit, grid, phantom
 
@@ -97,7 +97,7 @@ def test_no_path_is_built_from_dicom_values(node, tmp_path):
     values = dict.fromkeys(("SOPInstanceUID", "SeriesInstanceUID", "PatientID"), "../../../../x")
     node.push(write_series(phantom(), tmp_path / "ct", **values)[:1])
     (path,) = spooled(node)
-    assert path.parent == node.store.spool.folder(1) / "images"
+    assert path.parents[3] == node.store.spool.root
     assert set(path.stem) <= set("0123456789abcdef")
 
 
@@ -174,7 +174,7 @@ def test_another_called_title_runs_that_route(make_node, tps, ct_files):
 def test_only_syntaxes_that_can_be_decoded_are_accepted(node):
     syntaxes = [*DECODER_OF_SYNTAX, JPEGBaseline8Bit, DeflatedExplicitVRLittleEndian]
     contexts = [build_context(CTImageStorage, syntax) for syntax in syntaxes]
-    with client.associate("CTSIM", peer(node.port), contexts) as association:
+    with client.associate(client.Caller("CTSIM"), peer(node.port), contexts) as association:
         accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
     assert accepted == list(DECODER_OF_SYNTAX)
 
@@ -197,13 +197,13 @@ def test_hostile_text_stays_on_one_line_and_names_stay_out(node, tmp_path):
 
 def test_an_oversized_pdu_ends_the_connection(node):
     with socket.create_connection(("127.0.0.1", node.port), timeout=10) as raw:
-        raw.sendall(struct.pack(">BBL", 1, 0, transport.MAX_PDU_BYTES + 1))
+        raw.sendall(struct.pack(">BBL", 1, 0, connection.MAX_PDU_BYTES + 1))
         assert raw.recv(10) == b""
     assert answers(node.port)
 
 
 def test_an_oversized_object_ends_the_association(node, tmp_path, monkeypatch):
-    monkeypatch.setattr(transport, "MAX_OBJECT_BYTES", 100_000)
+    monkeypatch.setattr(connection, "MAX_OBJECT_BYTES", 100_000)
     paths = write_series(phantom(grid((2, 1024, 1024))), tmp_path / "ct")
     with pytest.raises(client.PeerError):
         node.push(paths)

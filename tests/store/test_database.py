@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import event, text
 
 from contour_node.errors import ContourNodeError
 from contour_node.store.database import SCHEMA_REVISION, journal_mode
@@ -13,18 +13,22 @@ from contour_node.store.schema import Base, Delivery, Job
 from contour_node.store.states import State
 from contour_node.store.store import LEASE_SECONDS, Store
 from contour_node.store.work import MAX_FAILURES, Work
+from tests.support.history import add_past_jobs, one_job
 from tests.support.nodes import Clock
 
 
 @pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path, Clock())
+def store(tmp_path, database):
+    opened = Store(tmp_path, database, Clock())
+    yield opened
+    opened.engine.dispose()
 
 
 def enqueue(store, *priorities):
     intake = Intake(store, "listener", 0)
     for number, priority in enumerate(priorities):
         feed = intake.open_feed(Arrival(f"1.{number}", "CONTOUR", "CT", "host", "ID", "CT"))
+        store.spool.add_image(store.spool.image_path(feed.key, "1"), [b""])
         intake.close_feed(feed, 2, is_clean=True)
         intake.settle(lambda *_, priority=priority: Assignment("route", "body", ["tps"], priority))
 
@@ -36,18 +40,18 @@ def test_the_migrations_build_the_schema(store):
         assert compare_metadata(context, Base.metadata) == []
 
 
-def test_newer_formats_are_refused(store):
+def test_newer_formats_are_refused(store, database):
     with store.engine.begin() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(ContourNodeError, match="queue has format 9999"):
-        Store(store.data_dir)
+        Store(store.data_dir, database)
     (store.spool.root / "format").write_text("2")
     with pytest.raises(ContourNodeError, match="spool has format 2"):
-        Store(store.data_dir)
+        Store(store.data_dir, database)
 
 
-def test_every_connection_is_durable_and_checks_keys(store):
-    with store.reading() as session:
+def test_every_connection_is_durable_and_checks_keys(tmp_path):
+    with Store(tmp_path).reading() as session:
         pragmas = [
             session.scalar(text(f"PRAGMA {name}")) for name in ("synchronous", "foreign_keys")
         ]
@@ -108,3 +112,19 @@ def test_an_illegal_move_changes_and_records_nothing(store):
     with pytest.raises(ValueError, match="queued to delivered"), store.writing() as transaction:
         transaction.move(transaction.session.get(Job, 1), State.DELIVERED)
     assert list_jobs(store)[0]["state"] == "queued"
+
+
+def test_the_work_for_a_job_does_not_grow_with_the_past(tmp_path):
+    store, steps = Store(tmp_path), []
+    event.listen(
+        store.engine, "checkout", lambda c, *_: c.set_progress_handler(lambda: steps.append(1), 10)
+    )
+
+    def cost(uid):
+        steps.clear()
+        one_job(store, uid)
+        return len(steps)
+
+    fresh = cost("1.1")
+    add_past_jobs(store, 5000)
+    assert 0 < cost("1.2") < 1.5 * fresh

@@ -53,7 +53,7 @@ def wait_for(condition, seconds=120):
 
 def answers(port, calling="CTSIM"):
     try:
-        client.echo(calling, peer(port))
+        client.echo(client.Caller(calling), peer(port))
     except client.PeerError:
         return False
     return True
@@ -99,7 +99,7 @@ class SteppedNode(_Configured):
         super().__init__(*arguments, **options)
         self.clock = Clock()
         self.settings = load_settings(self.config, to_serve=True)
-        self.store = Store(self.data_dir, self.clock)
+        self.store = Store(self.data_dir, self.settings.node.database, self.clock)
         self.worker = Worker(self.settings, self.store, "worker")
         self.sender = Sender(self.settings, self.store, "sender")
         self.listen()
@@ -110,12 +110,13 @@ class SteppedNode(_Configured):
 
     def close(self):
         self.listener.server.shutdown()
+        self.store.engine.dispose()
 
     @contextmanager
     def association(self, paths, called="CONTOUR", calling="CTSIM"):
         before = set(self.listener.server.active_associations)
         with client.associate(
-            calling, peer(self.port, called), client.storage_contexts(paths)
+            client.Caller(calling), peer(self.port, called), client.storage_contexts(paths)
         ) as open_one:
             ours = set(self.listener.server.active_associations) - before
             yield open_one

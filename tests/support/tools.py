@@ -24,7 +24,7 @@ _DCMTK = {
 
 @cache
 def _find(name):
-    for folder in os.get_exec_path():
+    for folder in (*os.get_exec_path(), "/usr/sbin", *Path("/usr/lib/postgresql").glob("*/bin")):
         path = Path(folder, name)
         # pynetdicom installs programs with DCMTK's names.
         if path.is_file() and (name not in _DCMTK or "dcmtk" in run(path, "--version").stdout):

@@ -136,7 +136,7 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("modality", "spacing", "asked", "depth"),
-    [("CT", (3, 3, 3), None, 32), ("MR", (8, 2, 2), None, 8), ("MR", (8, 2, 2), "2d", 1)],
+    [("CT", (3, 3, 3), None, 48), ("MR", (8, 2, 2), None, 8), ("MR", (8, 2, 2), "2d", 1)],
 )
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, asked, depth):
     found = nifti_pairs(tmp_path, modality, spacing)

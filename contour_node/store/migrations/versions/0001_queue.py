@@ -25,6 +25,7 @@ def upgrade() -> None:
     op.create_table(
         "series",
         sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
         sa.Column("uid", sa.Text(), nullable=False),
         sa.Column("called_ae", sa.Text(), nullable=False),
         sa.Column("calling_ae", sa.Text(), nullable=False),
@@ -37,11 +38,14 @@ def upgrade() -> None:
         sa.Column("is_complete", sa.Boolean(), nullable=False),
         sa.Column("broken_at", sa.Double(), nullable=True),
         sa.Column("clean_from", sa.Double(), nullable=False),
+        sa.Column("is_released", sa.Boolean(), nullable=False),
+        sa.Column("done_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
-        sa.UniqueConstraint("uid", "called_ae"),
+        sa.UniqueConstraint("key"),
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_series_complete_at"), "series", ["complete_at"], unique=False)
+    op.create_index(op.f("ix_series_done_at"), "series", ["done_at"], unique=False)
     op.create_index(op.f("ix_series_start_at"), "series", ["start_at"], unique=False)
     op.create_table(
         "feeds",
