@@ -14,7 +14,7 @@ from contour_node.node.stand_in import StandIn, free_port
 from tests.support.nodes import RunningNode, answers, wait_for
 from tests.support.tools import run_tool
 
-RUNS = 5
+RUNS = 7
 
 
 def images_per_second(port, paths):
@@ -22,6 +22,10 @@ def images_per_second(port, paths):
     started = time.perf_counter()
     run_tool("storescu", "-aet", "CTSIM", "-aec", "CONTOUR", "127.0.0.1", port, *paths)
     return len(paths) / (time.perf_counter() - started)
+
+
+def spread(values):
+    return f"{median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
 
 
 def main():
@@ -45,7 +49,9 @@ def main():
         try:
             wait_for(lambda: answers(peer_port) and len(node.events("started")) == 3)
             for run in range(RUNS):
-                paths = write_series(volume, folder / str(run))
+                for old in (*folder.glob("peer/*"), *folder.glob("var/spool/*/*/images/*")):
+                    old.unlink()
+                paths = write_series(volume, folder / "series")
                 theirs.append(images_per_second(peer_port, paths))
                 ours.append(images_per_second(node.port, paths))
                 wait_for(lambda run=run: len(tps.received) > run)
@@ -54,7 +60,7 @@ def main():
             storescp.terminate()
             tps.close()
     print(
-        f"Images a second: {median(ours):.0f}; pynetdicom's storescp: {median(theirs):.0f}; "
+        f"Images a second: {spread(ours)}; pynetdicom's storescp: {spread(theirs)}; "
         f"{median(ours) / median(theirs):.1f} times as fast"
     )
     received, contoured, delivered = (

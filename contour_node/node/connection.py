@@ -6,19 +6,29 @@ This leans on pynetdicom's internals, which is why its minor version is pinned.
 import queue
 import select
 import socket
+import sys
+import time
 from contextlib import suppress
+from ssl import SSLSocket
 from typing import Any
 
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket
+
+from contour_node.imaging.elements import element, uid_element
+from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 
 MAX_ASSOCIATIONS = 64
 MAX_PDU_BYTES = 4 * 2**20
 MAX_OBJECT_BYTES = 2 * 2**30
 _MAX_UNANSWERED = 2  # requests; asynchronous operations are never negotiated
 _WAIT_SECONDS = 0.005
+_SMALL_PDU_BYTES = 512
+_LAST_OF_COMMAND = b"\x03"
 
 
 def tune_connection(event: evt.Event) -> None:
@@ -31,7 +41,7 @@ def tune_connection(event: evt.Event) -> None:
         if event.assoc.is_acceptor:
             transport.__class__ = _PromptSocket
             event.assoc.dul._run_loop_delay = 0
-            event.assoc.bind(evt.EVT_DIMSE_RECV, _PromptSocket.expect_reply)
+            event.assoc.dimse.msg_queue = _Requests(event.assoc)
 
 
 class _BoundedSocket(AssociationSocket):
@@ -45,6 +55,9 @@ class _BoundedSocket(AssociationSocket):
             if not (count := self.socket.recv_into(memoryview(data)[filled:])):
                 break
             filled += count
+            # A sender with Nagle's algorithm on holds its last bytes back until it hears from us.
+            if sys.platform == "linux":
+                self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         return data if filled == nr_bytes else data[:filled]
 
     def _is_too_full(self) -> bool:
@@ -65,9 +78,23 @@ def _gathered(association: Association) -> int:
     return sum(part.tell() for part in parts if part)
 
 
-class _Messages(DIMSEServiceProvider):
-    """What the association's own thread gets when it looks for a request."""
+class _Requests(queue.Queue[Any]):
+    """Images are stored by the thread that read them, which saves two hand-overs for each."""
 
+    def __init__(self, association: Association) -> None:
+        super().__init__()
+        self._association = association
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        context_id, request = item
+        is_image = isinstance(request, C_STORE) and request.AffectedSOPClassUID in MODALITY_OF_CLASS
+        if is_image and context_id in self._association._accepted_cx:
+            self._association._serve_request(request, context_id)
+        else:
+            super().put(item, block, timeout)
+
+
+class _Messages(DIMSEServiceProvider):
     def get_msg(self, block: bool = False) -> Any:
         if block:
             return super().get_msg(block)
@@ -77,30 +104,38 @@ class _Messages(DIMSEServiceProvider):
                 return self.msg_queue.get(timeout=_WAIT_SECONDS)
         return None, None
 
+    def send_msg(self, primitive: Any, context_id: int) -> None:
+        """Building a C-STORE reply from a data set takes a tenth of an image's whole time."""
+        is_reply = (
+            isinstance(primitive, C_STORE) and primitive.MessageIDBeingRespondedTo is not None
+        )
+        if not is_reply or 0 < self.maximum_pdu_size < _SMALL_PDU_BYTES:
+            return super().send_msg(primitive, context_id)
+        numbers = {
+            "CommandField": 0x8001,
+            "MessageIDBeingRespondedTo": primitive.MessageIDBeingRespondedTo,
+            "CommandDataSetType": 0x0101,
+            "Status": primitive.Status,
+        }
+        command = uid_element("AffectedSOPClassUID", primitive.AffectedSOPClassUID)
+        command += b"".join(element(key, n.to_bytes(2, "little")) for key, n in numbers.items())
+        command += uid_element("AffectedSOPInstanceUID", primitive.AffectedSOPInstanceUID)
+        length = element("CommandGroupLength", len(command).to_bytes(4, "little"))
+        data = P_DATA()
+        data.presentation_data_value_list.append((context_id, _LAST_OF_COMMAND + length + command))
+        return self.dul.send_pdu(data)
+
 
 class _PromptSocket(_BoundedSocket):
-    """Waits for what comes next, the peer's data or our reply, and not for a timer."""
-
-    _is_reply_due = False
-
-    @staticmethod
-    def expect_reply(event: evt.Event) -> None:
-        if isinstance(transport := event.assoc.dul.socket, _PromptSocket):
-            transport._is_reply_due = True
+    """Waits for the peer's data, and not for a timer."""
 
     @property
     def ready(self) -> bool:
-        if (is_ready := super().ready) or not self.event_queue.empty():
-            return is_ready
-        outgoing = self.provider_queue
-        if self._is_reply_due or self.socket is None:
-            with outgoing.not_empty:
-                outgoing.not_empty.wait_for(lambda: outgoing.queue, _WAIT_SECONDS)
-        else:
+        if self.socket is None:
+            time.sleep(_WAIT_SECONDS)
+        elif self.event_queue.empty() and not (
+            isinstance(self.socket, SSLSocket) and self.socket.pending()
+        ):
             with suppress(OSError, ValueError):
-                select.select([self.socket], [], [], _WAIT_SECONDS)
-        return False
-
-    def send(self, bytestream: bytes) -> None:
-        self._is_reply_due = False
-        super().send(bytestream)
+                return bool(select.select([self.socket], [], [], _WAIT_SECONDS)[0])
+        return super().ready

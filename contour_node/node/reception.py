@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 
@@ -31,6 +32,7 @@ MAX_IMAGES = 4 * MAX_SLICES  # a 4D series gets in, so that it is held with its 
 
 _WANTED = [Tag(key) for key in ("SOPClassUID", "SOPInstanceUID", "PatientID", "SeriesInstanceUID")]
 _MAX_TEXT = 64
+_INSTANCE_UID_TAG = b"\x02\x00\x03\x00UI"
 _log = logging.getLogger(__name__)
 
 
@@ -138,12 +140,7 @@ class Reception:
             raise _NoRoomError("The disk is nearly full.")
         if stream.stored >= MAX_IMAGES:
             raise _NoRoomError(f"The series has more than {MAX_IMAGES} images.")
-        meta = create_file_meta(
-            sop_class_uid=incoming.sop_class,
-            sop_instance_uid=incoming.uid,
-            transfer_syntax=incoming.syntax,
-        )
-        parts: list[bytes | memoryview] = [b"\0" * 128 + b"DICM" + encode_file_meta(meta), data]
+        parts: list[bytes | memoryview] = [_file_header(incoming), data]
         path = spool.image_path(stream.feed.key, incoming.uid)
         stream.stored += spool.add_image(path, parts) or self._keep_if_different(path, parts)
         stream.brought.add(path.name)
@@ -161,6 +158,21 @@ class Reception:
         finally:
             trial.unlink(missing_ok=True)
         return self._store.spool.add_image(first.with_stem(f"{first.stem}-{trial.stem}"), parts)
+
+
+def _file_header(incoming: Incoming) -> bytes:
+    uid = incoming.uid.encode("latin-1", "replace")
+    header = _blank_header(incoming.sop_class, incoming.syntax, len(uid))
+    start = header.index(_INSTANCE_UID_TAG) + 8
+    return header[:start] + uid + header[start + len(uid) :]
+
+
+@lru_cache
+def _blank_header(sop_class: UID, syntax: UID, uid_length: int) -> bytes:
+    """pydicom takes a tenth of an image's whole time to encode one."""
+    blank = UID("1" * uid_length)
+    meta = create_file_meta(sop_class_uid=sop_class, sop_instance_uid=blank, transfer_syntax=syntax)
+    return b"\0" * 128 + b"DICM" + encode_file_meta(meta)
 
 
 def _shows_the_same(first: Path, second: Path) -> bool:

@@ -4,12 +4,10 @@ A structure set has thousands of these items. Packing their five elements direct
 several times faster than building a pydicom data set for each.
 """
 
-import struct
-
 import numpy as np
-from pydicom.tag import ItemTag, Tag
 from pydicom.valuerep import is_valid_ds
 
+from contour_node.imaging.elements import element, uid_element
 from contour_node.imaging.image import Frame
 from contour_node.imaging.series import Series
 from contour_node.structures.mask import Mask
@@ -18,25 +16,12 @@ from contour_node.structures.tracing import Holes, trace
 # An archive may convert the file to explicit VR, where a longer value does not fit.
 MAX_CONTOUR_BYTES = 65534
 
-_TAGS = {"Item": ItemTag} | {
-    keyword: Tag(keyword)
-    for keyword in (
-        "ReferencedSOPClassUID",
-        "ReferencedSOPInstanceUID",
-        "ReferencedFrameNumber",
-        "ContourImageSequence",
-        "ContourGeometricType",
-        "NumberOfContourPoints",
-        "ContourData",
-    )
-}
-
 
 class ContourEncoder:
     def __init__(self, series: Series, holes: Holes) -> None:
         self._grid, self._holes = series.geometry, holes
         self._references = [_reference(frame) for frame in series.frames]
-        self._type = _element(
+        self._type = element(
             "ContourGeometricType", b"CLOSEDPLANAR_XOR" if holes == "xor" else b"CLOSED_PLANAR"
         )
         # Strict readers compare z with the image's as text, so the image's own text is reused.
@@ -66,24 +51,19 @@ class ContourEncoder:
         z_text = self._z_texts[z]
         pattern = f"%.3f\\%.3f\\{z_text or '%.3f'}\\" * len(points)
         numbers = (points[:, :2] if z_text else points).ravel().tolist()
-        return _element(
+        return element(
             "Item",
-            _element("ContourImageSequence", self._references[z])
+            element("ContourImageSequence", self._references[z])
             + self._type
-            + _element("NumberOfContourPoints", b"%d" % len(points))
-            + _element("ContourData", (pattern[:-1] % tuple(numbers)).encode()),
+            + element("NumberOfContourPoints", b"%d" % len(points))
+            + element("ContourData", (pattern[:-1] % tuple(numbers)).encode()),
         )
 
 
 def _reference(frame: Frame) -> bytes:
     image = frame.image
-    item = _element("ReferencedSOPClassUID", image.text("SOPClassUID").encode(), b"\0")
-    item += _element("ReferencedSOPInstanceUID", image.uid.encode(), b"\0")
+    item = uid_element("ReferencedSOPClassUID", image.text("SOPClassUID"))
+    item += uid_element("ReferencedSOPInstanceUID", image.uid)
     if image.is_multiframe:
-        item += _element("ReferencedFrameNumber", b"%d" % (frame.index + 1))
-    return _element("Item", item)
-
-
-def _element(keyword: str, value: bytes, padding: bytes = b" ") -> bytes:
-    value += padding * (len(value) % 2)
-    return struct.pack("<HHI", *divmod(_TAGS[keyword], 0x10000), len(value)) + value
+        item += element("ReferencedFrameNumber", b"%d" % (frame.index + 1))
+    return element("Item", item)

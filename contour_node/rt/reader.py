@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.tag import Tag
 
 from contour_node.imaging.geometry import Floats
+
+_GEOMETRIC_TYPE, _CONTOUR_DATA = Tag("ContourGeometricType"), Tag("ContourData")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def _roi(roi: Dataset, drawn: Dataset) -> Roi:
 
 def _closed(contour: Dataset) -> Floats:
     # From the raw bytes: pydicom would make an object of every number.
-    kind, data = (contour.get_item(key) for key in ("ContourGeometricType", "ContourData"))
+    kind, data = (contour.get_item(key) for key in (_GEOMETRIC_TYPE, _CONTOUR_DATA))
     if not (kind and data and data.value and kind.value.startswith(b"CLOSED")):
         return np.empty((0, 3))
     return np.array(data.value.rstrip(b" \0").split(b"\\"), dtype=float).reshape(-1, 3)
@@ -47,4 +50,5 @@ def _closed(contour: Dataset) -> Floats:
 
 def _extent(outline: Floats) -> tuple[float, ...]:
     """Two outlines in one plane cannot share this without crossing or being the same."""
-    return tuple(np.round([outline.min(axis=0), outline.max(axis=0)], 2).ravel().tolist())
+    axes = np.ascontiguousarray(outline.T)
+    return tuple(round(mm, 2) for mm in (*axes.min(axis=1).tolist(), *axes.max(axis=1).tolist()))

@@ -3,15 +3,25 @@
 Outlines run half-way between pixel centres, so filling them gives back exactly the same pixels.
 """
 
-from typing import Literal, cast
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, Literal, cast
 
 import numpy as np
-from contourpy import FillType, contour_generator
+from contourpy import FillType, LineType, SerialContourGenerator, ZInterp
 
 from contour_node.imaging.geometry import Floats
 from contour_node.structures.mask import Bools
 
 Holes = Literal["keyhole", "nested", "xor"]
+
+_OPTIONS: dict[str, Any] = {
+    "corner_mask": False,
+    "line_type": LineType.Separate,
+    "fill_type": FillType.OuterOffset,
+    "quad_as_tri": False,
+    "z_interp": ZInterp.Linear,
+}
 
 
 def trace(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats]:
@@ -31,13 +41,16 @@ def trace(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats]:
 
 
 def _outlines(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats] | None:
-    padded = np.zeros(np.add(pixels_yx.shape, 2))
-    padded[1:-1, 1:-1] = pixels_yx
-    generator = contour_generator(z=padded, fill_type=FillType.OuterOffset)
+    rows, columns = pixels_yx.shape
+    y, x = _coordinates(-(-(rows + 2) // 8) * 8, -(-(columns + 2) // 8) * 8)
+    padded = np.zeros_like(x)
+    padded[1 : rows + 1, 1 : columns + 1] = pixels_yx
+    # Directly, since the checks of `contour_generator` take longer than the tracing.
+    generator = SerialContourGenerator(x, y, padded, cast("Any", None), **_OPTIONS)
     islands = cast("tuple[list[Floats], list[np.ndarray]]", generator.filled(0.5, 2))
     outlines = []
     for points_xy, offsets in zip(*islands, strict=True):
-        rings = [_corners(ring) for ring in np.split(points_xy[:, ::-1] - 1, offsets[1:-1])]
+        rings = [_corners(points_xy[a:b, ::-1]) for a, b in pairwise(offsets.tolist())]
         if holes != "keyhole":
             outlines += rings
         elif sum(map(len, rings)) > max_points:
@@ -45,6 +58,11 @@ def _outlines(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats] |
         else:
             outlines.append(_join_holes(rings[0], rings[1:]))
     return outlines if all(len(outline) <= max_points for outline in outlines) else None
+
+
+@lru_cache(maxsize=8)
+def _coordinates(rows: int, columns: int) -> Floats:
+    return np.indices((rows, columns), dtype=float) - 1
 
 
 def _corners(closed_ring: Floats) -> Floats:
