@@ -5,7 +5,16 @@ import sys
 
 from benchmarks.harness import SCRATCH
 
-NAMES = ("receiving", "queue", "writing", "total_segmentator", "nnunet", "long_scan")
+NAMES = (
+    "receiving",
+    "queue",
+    "writing",
+    "surfaces",
+    "nelms",
+    "total_segmentator",
+    "nnunet",
+    "long_scan",
+)
 
 if __name__ == "__main__":
     SCRATCH.mkdir(parents=True, exist_ok=True)

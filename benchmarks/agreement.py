@@ -155,7 +155,7 @@ if __name__ == "__main__":
     if "--record" in sys.argv:
         record()
     elif (
-        min(run(SCRATCH / f"agreement-{n}", real_images(), n) for n in (0, TRAINING_STEPS))
+        min(run(SCRATCH / f"agreement-{n}", real_images(), n) for n in (TRAINING_STEPS, 0))
         < REQUIRED
     ):
         sys.exit(f"Below {REQUIRED:.1%}")

@@ -10,8 +10,7 @@ TRAINING_STEPS = 80
 
 def prepared(model, name, profile):
     """Builds the stand-in once, and imports it as a user would."""
-    if not (model["folder"] / "plans.json").exists():
-        ask_peer("stand_ins.build", [model])
+    ask_peer("stand_ins.build", [model])
     shutil.rmtree(SCRATCH / "contour-node" / "models" / name, ignore_errors=True)
     measure(*OURS, "models", "import", model["folder"], "--name", name, "--profile", profile)
     return model["folder"]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from contour_node.imaging.export import write_series
-from contour_node.node.demo import average_head
+from contour_node.imaging.synthetic import average_head
 from tests.support.phantoms import phantom
 from tests.support.scans import Scans
 from tests.support.servers import postgresql_server

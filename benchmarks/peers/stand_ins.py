@@ -17,6 +17,8 @@ from scipy import ndimage
 
 def build(folder, plans, dataset, configuration, folds, mirror_axes, training):
     folder = Path(folder)
+    if (folder / "dataset.json").exists():
+        return
     manager = PlansManager(json.loads(json.dumps(plans)))
     config, labels = manager.get_configuration(configuration), manager.get_label_manager(dataset)
     for fold in range(folds):
@@ -57,7 +59,14 @@ def train(network, plans, config, labels, image, classes, steps):
     seen = plans["foreground_intensity_properties_per_channel"]["0"]
     is_ct = config.normalization_schemes == ["CTNormalization"]
     values = (hu - seen["mean"]) / seen["std"] if is_ct else (hu - hu.mean()) / hu.std()
-    patch = [1, 96, 96] if len(config.patch_size) == 2 else [32, 64, 64]
+    patch = (
+        [1, 96, 96]
+        if len(config.patch_size) == 2
+        else [32, 64, 64]
+        if len(network.encoder.stages) > 3
+        else [16, 48, 48]
+    )
+    network.to(memory_format=torch.channels_last if patch[0] == 1 else torch.channels_last_3d)
     random = np.random.default_rng(0)
     optimiser = torch.optim.Adam(network.parameters(), 1e-3, betas=(0.9, 0.95))
     for step in range(steps):

@@ -1,5 +1,6 @@
 """Commands that contour without a configured node."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,7 @@ def contour(
     preview: Annotated[Path | None, typer.Option(help="Also write an overlay picture.")] = None,
 ) -> None:
     """Contour one series from a folder."""
+    from contour_node.config.commissioning import commissioning_status
     from contour_node.config.settings import load_settings
     from contour_node.imaging.folder import choose_series
     from contour_node.imaging.series import assemble_series
@@ -39,6 +41,7 @@ def contour(
             raise ContourNodeError(f"{path} is one of the images: choose another name.")
     scan = assemble_series(images, settings.node.accept_lossy)
     result = Pipeline(settings.models, settings.node.device).contour(scan, chosen)
+    result = replace(result, commissioning=commissioning_status(chosen, settings))
     content = write_rtstruct(result, Dialect()).content
     if preview:
         from contour_node.rt.overlay import save_overlay

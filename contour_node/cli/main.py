@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from contour_node import __version__
-from contour_node.cli import contouring, models, node, queue, training
+from contour_node.cli import contouring, evaluation, models, monitoring, node, queue, training
 from contour_node.cli.options import complain
 from contour_node.errors import REFUSED, ContourNodeError
 
@@ -16,16 +16,10 @@ INTERNAL_ERROR = 70
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    node.serve,
-    node.check,
-    queue.release,
-    queue.retry,
-    queue.cancel,
-    queue.backup,
-    queue.jobs,
-    contouring.contour,
-    contouring.demo,
-    training.train,
+    *(node.serve, node.check, contouring.contour, contouring.demo, training.train),
+    *(queue.jobs, queue.release, queue.retry, queue.cancel, queue.backup),
+    *(evaluation.evaluate, evaluation.dvh, evaluation.observers, evaluation.commission),
+    *(monitoring.status, monitoring.report, monitoring.phantom, monitoring.constancy),
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")

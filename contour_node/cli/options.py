@@ -1,6 +1,9 @@
 """Options and output that several commands share."""
 
+import getpass
 import json
+import math
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,17 +22,24 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def operator() -> str:
+    return os.environ.get("SUDO_USER") or getpass.getuser()
+
+
 def complain(message: object) -> None:
     print("\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
 
 
 def print_rows(rows: Sequence[dict[str, Any]], columns: Iterable[str], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(rows))
+        # JSON has no infinity.
+        print(
+            json.dumps([{k: None if v == math.inf else v for k, v in row.items()} for row in rows])
+        )
         return
     headings = list(columns)
     table = [[heading.upper() for heading in headings]]
-    table += [[_cell(row[heading]) for heading in headings] for row in rows]
+    table += [[_cell(row.get(heading)) for heading in headings] for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells in table:
         print("  ".join(map(str.ljust, cells, widths)).rstrip())

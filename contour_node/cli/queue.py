@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import getpass
 import os
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contour_node.cli.options import AsJson, Config, print_rows
+from contour_node.cli.options import AsJson, Config, operator, print_rows
 from contour_node.errors import ContourNodeError
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class _NeverStartedError(ContourNodeError):
     pass
 
 
-def _store(config: Path) -> Store:
+def existing_store(config: Path) -> Store:
     """Never a new one, which the service's own user might then be unable to open."""
     from contour_node.config.settings import load_settings
     from contour_node.store.store import PRIVATE_UMASK, open_store
@@ -37,22 +37,27 @@ def _store(config: Path) -> Store:
     return open_store(settings)
 
 
-def _operator() -> str:
-    return os.environ.get("SUDO_USER") or getpass.getuser()
-
-
 def jobs(
     config: Config,
     as_json: AsJson = False,
     limit: Annotated[
         int | None, typer.Option(min=1, help=f"The newest so many; {_TABLE_ROWS} in a table.")
     ] = None,
+    model: Annotated[str, typer.Option(help='Only those that it drew on: NAME or "NAME v2".')] = "",
+    since: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Local time.")
+    ] = None,
 ) -> None:
     """List the jobs, oldest first."""
     from contour_node.store.listing import list_jobs
 
     try:
-        rows = list_jobs(_store(config), limit or (None if as_json else _TABLE_ROWS))
+        rows = list_jobs(
+            existing_store(config),
+            limit or (None if as_json or model or since else _TABLE_ROWS),
+            model.lower(),
+            since,
+        )
     except _NeverStartedError:
         rows = []
     print_rows(
@@ -64,21 +69,21 @@ def release(job: JobId, config: Config) -> None:
     """Vouch that a held series is whole. Its geometry and contours are still checked."""
     from contour_node.store import operations
 
-    operations.release(_store(config), job, _operator())
+    operations.release(existing_store(config), job, operator())
 
 
 def retry(job: JobId, config: Config) -> None:
     """Route and contour a held, failed or ignored series again."""
     from contour_node.store import operations
 
-    operations.retry(_store(config), job, _operator())
+    operations.retry(existing_store(config), job, operator())
 
 
 def cancel(job: JobId, config: Config) -> None:
     """Give a job up, and delete its images."""
     from contour_node.store import operations
 
-    operations.cancel(_store(config), job, _operator())
+    operations.cancel(existing_store(config), job, operator())
 
 
 def backup(
@@ -87,9 +92,9 @@ def backup(
     """Copy the queue, spool, audit trail and models, while the node runs."""
     from contour_node.store.backup import back_up
 
-    store = _store(config)
+    store = existing_store(config)
     back_up(store, target)
-    store.record("backed_up", operator=_operator(), folder=target.absolute())
+    store.record("backed_up", operator=operator(), folder=target.absolute())
 
 
 @audit.command()
@@ -97,4 +102,4 @@ def verify(config: Config) -> None:
     """Check that no line of the audit log was changed, removed or moved."""
     from contour_node.store.audit_file import verify_audit
 
-    print(f"The chain of {verify_audit(_store(config))} lines is whole.")
+    print(f"The chain of {verify_audit(existing_store(config))} lines is whole.")

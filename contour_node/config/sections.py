@@ -89,6 +89,10 @@ class NodeKeys(Keys):
     keep_days: float = Field(
         7, ge=0, description="How long the images of a delivered, ignored or cancelled series stay."
     )
+    feedback_ae: AeTitle | None = Field(
+        None, description="The title to which planning systems send approved structure sets."
+    )
+    constancy_hours: float = Field(24, ge=0, description="Between constancy tests; 0 for none.")
     audit_file_mb: float = Field(100, gt=0, description="At this size, audit.log is rotated.")
     tls: bool = Field(False, description="Listen with TLS only, and demand a client certificate.")
     tls_certificate: FilePath | None = Field(None, description="The node's certificate, as PEM.")

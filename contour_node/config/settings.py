@@ -62,7 +62,9 @@ class Settings:
     @property
     def called_titles(self) -> set[str]:
         titles = [title for route in self.routes for title in route.keys.called_ae]
-        return {title.upper() for title in (self.node.ae_title, *titles)}
+        return {
+            title.upper() for title in (self.node.ae_title, self.node.feedback_ae, *titles) if title
+        }
 
     def template(self, name: str) -> Template:
         """A template whose models are all installed. A model's name is a template too."""
@@ -113,6 +115,11 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
     )
     for section in by_kind["route"]:
         _check_route(section, settings, by_kind["destination"], to_serve)
+    contouring = [node.ae_title, *(title for r in settings.routes for title in r.keys.called_ae)]
+    if (node.feedback_ae or "").upper() in map(str.upper, contouring):
+        node_section.complain(
+            "feedback_ae", "images sent to it are dropped; give it its own title."
+        )
     if to_serve and not by_kind["route"]:
         mistakes.append(f"{path}: no route; add a [route:NAME] with a template and destinations.")
     if not by_kind["source"] and not _is_loopback(node.bind):

@@ -12,7 +12,7 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.uid import ImplicitVRLittleEndian
 
-from contour_node.errors import HoldError
+from contour_node.errors import ContourNodeError, HoldError
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 
 MAX_SIDE_PIXELS = 4096
@@ -142,7 +142,7 @@ def holding_on_damage(what: str) -> Iterator[None]:
     """Parsers and decoders raise nearly every kind of exception on a damaged file."""
     try:
         yield
-    except (HoldError, MemoryError):
+    except (ContourNodeError, MemoryError):
         raise
     except Exception as error:
         raise HoldError(f"{what} ({' '.join(str(error).split())[:200]}).") from error

@@ -8,18 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-from scipy import ndimage
-
-from contour_node import BUNDLED
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import load_settings
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.export import write_series
 from contour_node.imaging.folder import choose_series
-from contour_node.imaging.geometry import Geometry
 from contour_node.imaging.series import assemble_series
-from contour_node.imaging.volume import Volume
+from contour_node.imaging.synthetic import average_head
 from contour_node.node import client
 from contour_node.node.stand_in import LOOPBACK, StandIn, free_port
 from contour_node.rt.overlay import save_overlay
@@ -44,14 +39,6 @@ non_axial = send
 template = {template}
 destinations = tps
 """
-
-
-def average_head() -> Volume:
-    """The mean of the bundled model's aligned training scans, on 1 mm pixels."""
-    with np.load(BUNDLED / "models" / "head-neck" / "average_head.npz") as stored:
-        hu, step_mm = stored["hu_zyx"].astype(np.float32), float(stored["spacing_mm"])
-    hu = np.stack([ndimage.zoom(plane, step_mm, grid_mode=True, mode="nearest") for plane in hu])
-    return Volume(hu, Geometry.regular(hu.shape, (step_mm, 1, 1)), "CT")
 
 
 def run_demo(folder: Path | None, series: str | None, template: str, output: Path) -> None:

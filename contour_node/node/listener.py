@@ -103,8 +103,7 @@ class Listener(Role):
         self.server.admit(association)
         proposed = request.presentation_context_definition_list
         association.acceptor.supported_contexts = admission.contexts_for(proposed)
-        reserve_bytes = self.settings.node.min_free_gb * 1e9
-        self._receptions[association] = Reception(self.store, self.intake, peer, reserve_bytes)
+        self._receptions[association] = Reception(self.store, self.intake, peer, self.settings.node)
 
     def _on_store(self, event: evt.Event) -> int:
         reception, request = self._receptions.get(event.assoc), event.request

@@ -13,10 +13,11 @@ from pathlib import Path
 from pydicom import Dataset
 from pydicom.filereader import read_dataset
 from pydicom.tag import Tag
-from pydicom.uid import UID
+from pydicom.uid import UID, RTStructureSetStorage
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 from sqlalchemy.exc import SQLAlchemyError
 
+from contour_node.config.sections import NodeKeys
 from contour_node.errors import HoldError
 from contour_node.imaging.image import Image, holding_on_damage, text_of
 from contour_node.imaging.pixels import same_content
@@ -67,9 +68,10 @@ class _NoRoomError(Exception):
 
 
 class Reception:
-    def __init__(self, store: Store, intake: Intake, peer: Peer, reserve_bytes: float) -> None:
+    def __init__(self, store: Store, intake: Intake, peer: Peer, node: NodeKeys) -> None:
         self._store, self._intake, self._peer = store, intake, peer
-        self._reserve_bytes = reserve_bytes
+        self._reserve_bytes = node.min_free_gb * 1e9
+        self._is_feedback = peer.called_ae.upper() == (node.feedback_ae or "").upper()
         self._streams: dict[str, _Stream] = {}
         self._discarded: Counter[tuple[str, str, str]] = Counter()
         self._refused: Counter[str] = Counter()
@@ -86,8 +88,13 @@ class Reception:
         with self._lock:
             try:
                 series_uid, patient_id = _identify(incoming, is_image)
-                if is_image:
+                if is_image and not self._is_feedback:
                     self._keep(incoming, series_uid, patient_id)
+                elif self._is_feedback and incoming.sop_class == RTStructureSetStorage:
+                    self._require_room(incoming)
+                    self._store.spool.add_feedback(
+                        [_file_header(incoming), incoming.data.getbuffer()]
+                    )
                 else:
                     self._discarded[patient_id, series_uid, incoming.sop_class.name] += 1
             except HoldError as error:
@@ -115,7 +122,7 @@ class Reception:
                 self._intake.close_feed(stream.feed, len(stream.brought), is_clean)
             for (patient_id, series_uid, kind), count in self._discarded.items():
                 about = {"patient_id": patient_id, "series_uid": series_uid, "peer": self._peer}
-                reason = f"{kind} is not a CT or MR image."
+                reason = f"{kind} is not {'a structure set' if self._is_feedback else 'CT or MR'}."
                 self._store.record("discarded", **about, instances=count, reason=reason)
             for reason, count in self._refused.most_common(10):
                 self._store.record("refused", peer=self._peer, instances=count, reason=reason)
@@ -136,14 +143,18 @@ class Reception:
             )
             self._streams[series_uid] = _Stream(feed, len(spool.images(feed.key)))
         stream, data = self._streams[series_uid], incoming.data.getbuffer()
-        if shutil.disk_usage(spool.root).free - len(data) < self._reserve_bytes:
-            raise _NoRoomError("The disk is nearly full.")
+        self._require_room(incoming)
         if stream.stored >= MAX_IMAGES:
             raise _NoRoomError(f"The series has more than {MAX_IMAGES} images.")
         parts: list[bytes | memoryview] = [_file_header(incoming), data]
         path = spool.image_path(stream.feed.key, incoming.uid)
         stream.stored += spool.add_image(path, parts) or self._keep_if_different(path, parts)
         stream.brought.add(path.name)
+
+    def _require_room(self, incoming: Incoming) -> None:
+        free_bytes = shutil.disk_usage(self._store.spool.root).free
+        if free_bytes - incoming.data.getbuffer().nbytes < self._reserve_bytes:
+            raise _NoRoomError("The disk is nearly full.")
 
     def _keep_if_different(self, first: Path, parts: list[bytes | memoryview]) -> bool:
         """Both versions of one UID are kept, and reading the series then holds it."""

@@ -5,10 +5,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from contour_node.config.commissioning import commissioning_status
 from contour_node.config.settings import Destination, Settings
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.imaging.series import read_series
+from contour_node.node.constancy import check_constancy
 from contour_node.node.counting import require_source_count
+from contour_node.node.feedback import review_next
 from contour_node.node.role import HEARTBEAT_SECONDS, Role
 from contour_node.pipeline import Pipeline
 from contour_node.rt.structure_set import StructureSet
@@ -17,15 +20,17 @@ from contour_node.store.schema import Delivery
 from contour_node.store.spool import digest_of
 from contour_node.store.states import State
 from contour_node.store.store import Store
-from contour_node.store.work import Claim, Work
+from contour_node.store.work import Claim, Origin, Work
 
+_FIRST_CONSTANCY_SECONDS = 1800  # a restart is when things change, but first comes the backlog
 _log = logging.getLogger(__name__)
 
 
 class Worker(Role):
     def __init__(self, settings: Settings, store: Store, owner: str) -> None:
         super().__init__(settings, store)
-        self._work = Work(store, owner)
+        self._work, self._owner = Work(store, owner), owner
+        self._constancy_due = store.clock() + _FIRST_CONSTANCY_SECONDS
         self._pipeline = Pipeline(settings.models, settings.node.device)
         self._claims: dict[int, Claim] = {}
         self._work.take_back_abandoned(also_own=True)
@@ -36,7 +41,7 @@ class Worker(Role):
     def work(self) -> None:
         _log.info("Ready")
         # With a GPU, a second thread reads and writes one series while the other's is on it.
-        self.repeat_until_stopped([self.run_one] * (2 if self._pipeline.uses_gpu else 1))
+        self.repeat_until_stopped([self._next_task, *[self.run_one] * self._pipeline.uses_gpu])
         for claim in list(self._claims.values()):
             self._work.hand_back(claim)
 
@@ -59,6 +64,22 @@ class Worker(Role):
             del self._claims[id(claim)]
         return True
 
+    def _next_task(self) -> bool:
+        """Patients first."""
+        return (
+            self.run_one()
+            or review_next(self.store, self.settings.aliases)
+            or self._test_constancy()
+        )
+
+    def _test_constancy(self) -> bool:
+        hours = self.settings.node.constancy_hours
+        if not hours or self.store.clock() < self._constancy_due:
+            return False
+        self._constancy_due = self.store.clock() + hours * 3600
+        check_constancy(self.settings, self.store, self._pipeline, self._owner)
+        return True
+
     def _tend_leases(self) -> None:
         for claim in list(self._claims.values()):
             self._work.keep_alive(claim)
@@ -71,7 +92,9 @@ class Worker(Role):
         if not claim.is_released:
             require_source_count(self.settings, claim, series)
         read = time.monotonic()
-        result = self._pipeline.contour(series, self.settings.template(claim.template))
+        template = self.settings.template(claim.template)
+        result = self._pipeline.contour(series, template)
+        result = replace(result, commissioning=commissioning_status(template, self.settings))
         contoured = time.monotonic()
         deliveries = [self._pack(claim, result, name, paths) for name in claim.destinations]
         summary = {
@@ -87,7 +110,7 @@ class Worker(Role):
             "warnings": "; ".join(result.warnings),
             "notes": "; ".join(result.notes),
         }
-        if not self._work.publish(claim, digest_of(paths), deliveries, summary):
+        if not self._work.publish(claim, _origin(result, paths), deliveries, summary):
             _log.info("Job %s changed meanwhile, so its result is discarded", claim.job_id)
 
     def _pack(self, claim: Claim, result: StructureSet, name: str, images: list[Path]) -> Delivery:
@@ -112,6 +135,18 @@ class Worker(Role):
             rtstruct_uid=encoded[0].uid,
             files=[str(path.relative_to(spool.folder(claim.key))) for path in files],
         )
+
+
+def _origin(result: StructureSet, paths: list[Path]) -> Origin:
+    image = result.series.images[0]
+    scanner = " ".join(filter(None, map(image.text, ("ManufacturerModelName", "StationName"))))
+    return Origin(
+        digest_of(paths),
+        {structure.name: structure.made_by for structure in result.drawn},
+        "".join(f"|{model}" for model in result.models),
+        scanner.replace("\0", "") or "an unnamed scanner",
+        image.text("FrameOfReferenceUID"),
+    )
 
 
 def _off_axial_objection(result: StructureSet, destination: Destination) -> str:

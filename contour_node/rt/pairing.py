@@ -28,15 +28,19 @@ def images_of(rtstruct: Image, series: dict[str, list[Image]]) -> list[Image]:
     in_frame = {
         uid: own for uid, own in series.items() if own[0].text("FrameOfReferenceUID") == frame
     }
-    named = {
-        item.get("SeriesInstanceUID")
-        for reference in rtstruct.header.get("ReferencedFrameOfReferenceSequence", [])
-        for study in reference.get("RTReferencedStudySequence", [])
-        for item in study.get("RTReferencedSeriesSequence", [])
-    }
-    found = named & set(in_frame) or set(in_frame)
+    found = named_series(rtstruct) & set(in_frame) or set(in_frame)
     if len(found) != 1:
         raise ContourNodeError(
             f"{len(found)} series share the frame of reference of {rtstruct.path}."
         )
     return in_frame[found.pop()]
+
+
+def named_series(rtstruct: Image) -> set[str]:
+    return {
+        str(item.SeriesInstanceUID)
+        for reference in rtstruct.header.get("ReferencedFrameOfReferenceSequence", [])
+        for study in reference.get("RTReferencedStudySequence", [])
+        for item in study.get("RTReferencedSeriesSequence", [])
+        if item.get("SeriesInstanceUID")
+    }

@@ -28,6 +28,7 @@ class StructureSet:
     structures: tuple[Structure, ...]  # empty ones too: they are reported, and not written
     models: tuple[str, ...] = ()  # name, version and weight hash of each
     replaces_uid: str = ""
+    commissioning: str = ""
 
     @property
     def drawn(self) -> list[Structure]:

@@ -72,7 +72,8 @@ def describe(result: StructureSet) -> str:
         f"Replaces structure set {result.replaces_uid}" if result.replaces_uid else "",
         f"{grid.shape[0]} slices, {'xyz'[axis]} {low:.1f} to {high:.1f} mm",
         "" if grid.is_axial else "Contours are not in the axial plane",
-        f"Automatic contours, to be reviewed. Template {result.template}",
+        "Automatic contours, to be reviewed",
+        ", ".join(filter(None, (f"Template {result.template}", result.commissioning))),
         f"CHECK: {'; '.join(result.warnings)}" if result.warnings else "",
         f"Models: {', '.join(result.models)}" if result.models else "",
     ]

@@ -24,7 +24,7 @@ def back_up(store: Store, target: Path) -> None:
     partial = target.with_name(f"{target.name}.partial")
     partial.mkdir(mode=0o750, parents=True)
     (_copy_sqlite if store.engine.dialect.name == "sqlite" else _copy_rows)(store, partial)
-    for name in ("spool", "models"):
+    for name in ("spool", "models", "commissioning", "constancy"):
         for source in (store.data_dir / name).rglob("*"):
             if source.is_file() and source.suffix != ".partial" and "bin" not in source.parts[-3:]:
                 copy = partial / source.relative_to(store.data_dir)

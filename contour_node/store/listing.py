@@ -11,9 +11,15 @@ from contour_node.store.states import State
 from contour_node.store.store import Store
 
 
-def list_jobs(store: Store, limit: int | None = None) -> list[dict[str, Any]]:
+def list_jobs(
+    store: Store, limit: int | None = None, model: str = "", since: datetime | None = None
+) -> list[dict[str, Any]]:
     """The newest `limit`, oldest first."""
     newest = select(Job).order_by(Job.id.desc()).limit(limit)
+    if model:
+        newest = newest.where(Job.models.contains(f"|{model} ", autoescape=True))
+    if since:
+        newest = newest.where(Job.created_at >= since.timestamp())
     with store.reading() as session:
         jobs = session.scalars(
             newest.options(joinedload(Job.series), selectinload(Job.deliveries))
@@ -35,6 +41,7 @@ def _describe(job: Job, store: Store) -> dict[str, Any]:
         "called_ae": job.series.called_ae,
         "route": job.route,
         "template": job.template,
+        "models": job.models.split("|")[1:],
         "received": datetime.fromtimestamp(job.created_at, UTC).isoformat(timespec="seconds"),
         "deliveries": [
             {"destination": d.destination, "state": str(d.state), "rtstruct_uid": d.rtstruct_uid}

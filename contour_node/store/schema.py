@@ -86,7 +86,10 @@ class Job(Base):
     owner: Mapped[str] = mapped_column(default="")
     alive_at: Mapped[float] = mapped_column(default=0)
     images_digest: Mapped[str] = mapped_column(default="")  # what the result was made from
-    summary: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    made_by: Mapped[dict[str, Any]] = mapped_column(default=dict)  # by structure, as they were sent
+    models: Mapped[str] = mapped_column(default="")
+    scanner: Mapped[str] = mapped_column(default="")
+    frame_of_reference_uid: Mapped[str] = mapped_column(default="", index=True)
     created_at: Mapped[float]
     updated_at: Mapped[float]
 
@@ -122,6 +125,21 @@ class Delivery(Base):
     owner: Mapped[str] = mapped_column(default="")
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
+
+
+class Review(Base):
+    """What a planner made of one structure: accepted, edited or removed."""
+
+    __tablename__ = "reviews"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
+    structure: Mapped[str]
+    model: Mapped[str]
+    scanner: Mapped[str]
+    verdict: Mapped[str]
+    dice: Mapped[float]
+    hausdorff_mm: Mapped[float | None]
 
 
 class AuditEvent(Base):

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -77,6 +78,12 @@ class Spool:
         path = self.folder(key) / "results" / f"{uuid.uuid4().hex}.dcm"
         _write_once(path, [content])
         return path
+
+    def add_feedback(self, parts: Sequence[bytes | memoryview]) -> None:
+        _write_once(self.root / "feedback" / f"{time.time_ns()}-{uuid.uuid4().hex}.dcm", parts)
+
+    def feedback(self) -> list[Path]:
+        return sorted((self.root / "feedback").glob("*.dcm"))
 
     def is_result(self, path: Path) -> bool:
         return path.parent.name == "results"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sqlalchemy import select, update
@@ -27,6 +27,17 @@ class Claim:
     template: str
     destinations: list[str]
     replaces: dict[str, str]  # by destination: the UID of the structure set that it may hold
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a result was made from: columns of its job."""
+
+    images_digest: str
+    made_by: dict[str, str] = field(default_factory=dict)
+    models: str = ""
+    scanner: str = ""
+    frame_of_reference_uid: str = ""
 
 
 class Work:
@@ -67,12 +78,14 @@ class Work:
             transaction.session.execute(mine.values(alive_at=transaction.now))
 
     def publish(
-        self, claim: Claim, images_digest: str, deliveries: list[Delivery], summary: dict[str, Any]
+        self, claim: Claim, origin: Origin, deliveries: list[Delivery], summary: dict[str, Any]
     ) -> bool:
         """False if the claim has been lost, to a late image or to another worker."""
         with self._claimed(claim) as (transaction, job):
             if job:
-                job.images_digest, job.deliveries, job.summary = images_digest, deliveries, summary
+                job.deliveries = deliveries
+                for column, value in asdict(origin).items():
+                    setattr(job, column, value)
                 transaction.move(job, State.SENDING)
                 uids = list(dict.fromkeys(filter(None, (d.rtstruct_uid for d in deliveries))))
                 transaction.record("contoured", job, route=job.route, rtstruct_uid=uids, **summary)

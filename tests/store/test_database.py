@@ -12,7 +12,7 @@ from contour_node.store.listing import list_jobs
 from contour_node.store.schema import Base, Delivery, Job
 from contour_node.store.states import State
 from contour_node.store.store import LEASE_SECONDS, Store
-from contour_node.store.work import MAX_FAILURES, Work
+from contour_node.store.work import MAX_FAILURES, Origin, Work
 from tests.support.history import add_past_jobs, one_job
 from tests.support.nodes import Clock
 
@@ -91,8 +91,10 @@ def test_a_worker_that_lost_its_lease_cannot_publish(store):
     store.clock.now += 2
     other.take_back_abandoned()
     won = other.claim()
-    assert not slow.publish(lost, "", [Delivery(destination="tps", state=State.SENDING)], {})
-    assert other.publish(won, "", [Delivery(destination="tps", state=State.SENDING)], {})
+    assert not slow.publish(
+        lost, Origin(""), [Delivery(destination="tps", state=State.SENDING)], {}
+    )
+    assert other.publish(won, Origin(""), [Delivery(destination="tps", state=State.SENDING)], {})
 
 
 def test_a_series_that_kills_the_worker_fails_and_blocks_nothing(store):

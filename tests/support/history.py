@@ -10,7 +10,7 @@ from contour_node.store.retention import delete_old_images
 from contour_node.store.schema import Delivery, Job, SeriesRow
 from contour_node.store.spool import digest_of
 from contour_node.store.states import State
-from contour_node.store.work import Work
+from contour_node.store.work import Origin, Work
 
 
 def add_past_jobs(store, count):
@@ -34,7 +34,10 @@ def one_job(store, uid):
     intake.close_feed(feed, 2, is_clean=True)
     intake.settle(lambda *_: Assignment("route", "body", ["tps"], 0))
     work.publish(
-        work.claim(), digest_of([image]), [Delivery(destination="tps", state=State.SENDING)], {}
+        work.claim(),
+        Origin(digest_of([image])),
+        [Delivery(destination="tps", state=State.SENDING)],
+        {},
     )
     outbox.finish(outbox.claim("tps"), Outcome.STORED, "", "peer")
     intake.break_abandoned_feeds()

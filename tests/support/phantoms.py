@@ -12,7 +12,8 @@ from contour_node.imaging.geometry import Geometry
 from contour_node.imaging.series import read_series
 from contour_node.imaging.volume import Volume
 from contour_node.rt.reader import read_rois
-from contour_node.rt.structure_set import Structure, StructureSet
+from contour_node.rt.structure_set import Dialect, Structure, StructureSet
+from contour_node.rt.writer import write_rtstruct
 from contour_node.structures.filling import fill_outlines
 from contour_node.structures.mask import Mask
 from contour_node.structures.nomenclature import term_for
@@ -149,3 +150,16 @@ def textured(kind):
     if kind == "head":
         values[:, :, 14:] = -1000
     return replace(volume, values_zyx=values.astype(np.float32))
+
+
+def export(folder, volume, masks, **attributes):
+    """The images and an approved rs.dcm, as a planning system would."""
+    series = as_series(volume, folder, **attributes)
+    return save_rtstruct(folder / "rs.dcm", series, masks)
+
+
+def save_rtstruct(path, series, masks):
+    masks = {name: replace(mask, geometry=series.geometry) for name, mask in masks.items()}
+    path.write_bytes(write_rtstruct(structure_set(series, **masks), Dialect()).content)
+    edit(path, ApprovalStatus="APPROVED")
+    return path

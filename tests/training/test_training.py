@@ -13,15 +13,20 @@ from contour_node.evaluation.metrics import dice
 from contour_node.imaging.export import write_series
 from contour_node.imaging.nifti import write_nifti
 from contour_node.node.stand_in import StandIn
-from contour_node.rt.structure_set import Dialect
-from contour_node.rt.writer import write_rtstruct
 from contour_node.structures.aliases import Aliases
 from contour_node.training.loop import Trainer, masked_loss
 from contour_node.training.patches import PatchSampler, prepare_source
 from contour_node.training.plan import plan_model
 from contour_node.training.survey import survey
 from tests.support.nodes import QUIET, SteppedNode
-from tests.support.phantoms import as_series, ball, edit, grid, masks_in, phantom, structure_set
+from tests.support.phantoms import (
+    ball,
+    edit,
+    export,
+    grid,
+    masks_in,
+    phantom,
+)
 from tests.support.tools import contour_node
 
 CPU = torch.device("cpu")
@@ -37,16 +42,6 @@ def patient(number, modality="CT", spacing=(4, 4, 4)):
     volume.values_zyx[target.dense()] -= 150
     volume.values_zyx[rectum.dense()] += 350
     return volume, rectum, target
-
-
-def export(folder, volume, masks, **attributes):
-    """As a planning system would."""
-    series = as_series(volume, folder, **attributes)
-    masks = {name: replace(mask, geometry=series.geometry) for name, mask in masks.items()}
-    (folder / "rs.dcm").write_bytes(
-        write_rtstruct(structure_set(series, **masks), Dialect()).content
-    )
-    edit(folder / "rs.dcm", ApprovalStatus="APPROVED")
 
 
 def nifti_pairs(folder, modality, spacing):

@@ -78,7 +78,10 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("alive_at", sa.Double(), nullable=False),
         sa.Column("images_digest", sa.Text(), nullable=False),
-        sa.Column("summary", sa.JSON(), nullable=False),
+        sa.Column("made_by", sa.JSON(), nullable=False),
+        sa.Column("models", sa.Text(), nullable=False),
+        sa.Column("scanner", sa.Text(), nullable=False),
+        sa.Column("frame_of_reference_uid", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -87,6 +90,9 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
+    )
+    op.create_index(
+        op.f("ix_jobs_frame_of_reference_uid"), "jobs", ["frame_of_reference_uid"], unique=False
     )
     op.create_index(op.f("ix_jobs_series_id"), "jobs", ["series_id"], unique=False)
     op.create_index(op.f("ix_jobs_state"), "jobs", ["state"], unique=False)
@@ -115,3 +121,21 @@ def upgrade() -> None:
         "ix_deliveries_due", "deliveries", ["state", "destination", "due_at"], unique=False
     )
     op.create_index(op.f("ix_deliveries_job_id"), "deliveries", ["job_id"], unique=False)
+    op.create_table(
+        "reviews",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("job_id", sa.Integer(), nullable=False),
+        sa.Column("structure", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("scanner", sa.Text(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("dice", sa.Double(), nullable=False),
+        sa.Column("hausdorff_mm", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["job_id"],
+            ["jobs.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_reviews_job_id"), "reviews", ["job_id"], unique=False)

@@ -1,0 +1,96 @@
+"""Commands that watch over a node in clinical use."""
+
+import math
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from contour_node.cli.options import AsJson, Config, complain, print_rows
+from contour_node.cli.queue import existing_store
+from contour_node.errors import ContourNodeError
+
+
+def status(config: Config, as_json: AsJson = False) -> None:
+    """Show each route's template, and whether it is commissioned."""
+    from contour_node.config.commissioning import commissioning_status
+    from contour_node.config.settings import load_settings
+
+    settings = load_settings(config, to_serve=True)
+    rows = [
+        {
+            "route": route.name,
+            "template": route.keys.template,
+            "destinations": ", ".join(route.keys.destinations),
+            "commissioning": commissioning_status(settings.template(route.keys.template), settings),
+        }
+        for route in settings.routes
+    ]
+    print_rows(rows, rows[0], as_json)
+
+
+def report(
+    config: Config,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="HTML with charts.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how planners have edited the contours, by structure, model and scanner."""
+    from contour_node.evaluation.drift import VERDICTS, monitoring_report
+    from contour_node.store.reviews import charts_and_alerts
+
+    with existing_store(config).reading() as session:
+        charts, alerts = charts_and_alerts(session)
+    if output:
+        output.write_text(monitoring_report(charts, alerts), "utf-8")
+    print_rows(
+        [chart.row() for chart in charts],
+        ("structure", "model", "scanner", *VERDICTS, "mean_dice"),
+        as_json,
+    )
+    for alert in alerts:
+        complain(alert)
+
+
+def phantom(
+    config: Config,
+    calling_ae: Annotated[str, typer.Option(help="A source on this machine.")] = "CONTOUR_QA",
+) -> None:
+    """Send a phantom in four positions through the running node, and say what should arrive."""
+    from contour_node.config.settings import load_settings
+    from contour_node.imaging.synthetic import PHANTOM
+    from contour_node.node.phantom import send_phantoms
+
+    patients = send_phantoms(load_settings(config, to_serve=True), calling_ae)
+    print(f"Sent {', '.join(patients)}. In the planning system, each must show (DICOM x, y, z):")
+    rows = [
+        {
+            "structure": name,
+            "volume_cc": math.prod(block.sides_mm) / 1000,
+            "centre_mm": block.centre_lps,
+        }
+        for name, block in PHANTOM.items()
+    ]
+    print_rows(rows, rows[0], as_json=False)
+    print(
+        "Marker_L is at the patient's left, front and top; Marker_R at the right, back and bottom."
+    )
+
+
+def constancy(
+    config: Config,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Make this result the baseline.")
+    ] = False,
+) -> None:
+    """Contour the demo head now, and compare it with this machine's baseline."""
+    from contour_node.cli.options import operator
+    from contour_node.config.settings import load_settings
+    from contour_node.node.constancy import check_constancy
+    from contour_node.pipeline import Pipeline
+
+    settings, owner = load_settings(config), f"{operator()}@{socket.gethostname()}"
+    pipeline = Pipeline(settings.models, settings.node.device)
+    if changed := check_constancy(settings, existing_store(config), pipeline, owner, accept):
+        raise ContourNodeError(f"Changed since the baseline: {', '.join(changed)}.")
+    print("The demo head's contours equal the baseline.")

@@ -1,0 +1,55 @@
+"""Write OpenKBP's patients as a clinic would export them: CT, approved RTSTRUCT and RTDOSE."""
+
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+
+import typer
+from pydicom import dcmread
+from pydicom.uid import RTDoseStorage, generate_uid
+
+from contour_node.imaging.export import write_series
+from contour_node.imaging.nifti import read_nifti
+from contour_node.imaging.series import read_series
+from contour_node.imaging.volume import Volume
+from contour_node.rt.structure_set import Dialect, Structure, StructureSet
+from contour_node.rt.writer import write_rtstruct
+from contour_node.structures.nomenclature import term_for
+from contour_node.training.nifti_scans import nifti_scans
+
+
+def write_dose(dose_cgy: Volume, first_image: Path, path: Path) -> None:
+    """On the images' own grid."""
+    dose = dcmread(first_image)
+    dose.SOPClassUID, dose.Modality = RTDoseStorage, "RTDOSE"
+    dose.SOPInstanceUID, dose.SeriesInstanceUID = generate_uid(None), generate_uid(None)
+    dose.DoseUnits, dose.DoseType, dose.DoseSummationType = "GY", "PHYSICAL", "PLAN"
+    dose.NumberOfFrames, dose.DoseGridScaling = len(dose_cgy.values_zyx), 0.01
+    dose.GridFrameOffsetVector = [f"{mm:.4f}" for mm in dose_cgy.geometry.axis_mm(0)]
+    dose.PixelRepresentation, dose.PixelData = (
+        0,
+        dose_cgy.values_zyx.round().astype("<u2").tobytes(),
+    )
+    dose.save_as(path, enforce_file_format=True)
+
+
+def main(prepared: Path, original: Path, output: Path) -> None:
+    """PREPARED is one split from prepare_data.py, and ORIGINAL the same split of OpenKBP."""
+    for scan in nifti_scans(prepared):
+        case, folder = scan.read(), output / scan.patient
+        paths = write_series(case.volume, folder, PatientID=scan.patient)
+        series = read_series(paths)
+        structures = tuple(
+            Structure(name, replace(mask, geometry=series.geometry), term_for(name), "OpenKBP")
+            for name, mask in case.masks.items()
+        )
+        content = write_rtstruct(StructureSet(series, "OpenKBP", structures), Dialect()).content
+        rtstruct = dcmread(BytesIO(content))
+        rtstruct.ApprovalStatus, rtstruct.StructureSetLabel = "APPROVED", "OpenKBP"
+        rtstruct.save_as(folder / "rtstruct.dcm")
+        if (dose := original / scan.patient / "dose_cGy.nii.gz").exists():
+            write_dose(read_nifti(dose, "CT"), paths[0], folder / "rtdose.dcm")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,26 @@
+"""The analytical DVH cases of Nelms et al. 2015, doi:10.1118/1.4923175."""
+
+import csv
+
+from contour_node.evaluation.drawings import Canvas, Drawing
+from contour_node.evaluation.dvh import dvh_of
+from contour_node.rt.dose import read_dose
+
+GRADIENTS = {"Z(AP)": "AntPost", "Y(SI)": "SupInf"}
+
+
+def nelms_rows(scans):
+    """Each row whose dose grid is there, with its two files."""
+    folder = scans / "dvh-nelms"
+    with (folder / "csv/Analytical.csv").open() as table:
+        for row in csv.DictReader(table):
+            gradient = GRADIENTS[row["Gradient direction"]]
+            name = f"Linear_{gradient}_{row['Dose Voxel (mm)']}mm_Aligned.dcm"
+            if (dose := folder / "DOSE GRIDS" / name).exists():
+                yield row, folder / "STRUCTURES" / f"{row['Structure name']}.dcm", dose
+
+
+def only_dvh(structures, dose):
+    drawing = Drawing.read(structures)
+    (name,) = drawing.rois
+    return dvh_of(drawing, name, read_dose(dose), Canvas([drawing]))
