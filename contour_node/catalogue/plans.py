@@ -24,7 +24,11 @@ _NORMALISATIONS = {
     "NoNormalization": "none",
     "RescaleTo01Normalization": "0 to 1",
 }
-_ZOOM = {"nnunet": "none", "totalsegmentator": "linear", "cads": "cubic"}
+_ZOOM: dict[Profile, Literal["none", "linear", "cubic"]] = {
+    "nnunet": "none",
+    "totalsegmentator": "linear",
+    "cads": "cubic",
+}
 _REORIENTING_READERS = ("NibabelIOWithReorient", "SimpleITKIOWithReorient")
 # TotalSegmentator's tasks total and total_mr, at every resolution.
 _WIDE_STEP_DATASETS = re.compile(r"Dataset(29[1-578]|83[1-7]|85[0-3])_")
@@ -97,7 +101,7 @@ def _triple(values: list[Any]) -> tuple[Any, ...]:
 def _resolved(plans: Json, name: str) -> Json:
     config: Json = {}
     for _ in plans["configurations"]:
-        own = plans["configurations"][name]
+        own: Json = plans["configurations"][name]
         config = own | config
         if not (name := own.get("inherits_from", "")):
             return config
@@ -138,7 +142,7 @@ def _orientation(plans: Json, options: ImportOptions) -> str:
     return given
 
 
-def modality_of(dataset: Json) -> str:
+def modality_of(dataset: Json) -> Literal["CT", "MR"]:
     channel = _channels(dataset)[0]
     if _MR_CHANNEL.search(channel.lower()):
         return "MR"

@@ -42,7 +42,7 @@ class Template:
 
     def leaves(self, entry: Entry) -> list[Name]:
         """The model and image labels that an entry comes down to."""
-        names, found = list(names_in(entry.expression)), {}
+        names, found = list(names_in(entry.expression)), dict[Name, None]()
         while names:
             if (name := names.pop()) not in found:
                 found[name] = None

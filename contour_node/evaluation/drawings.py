@@ -92,13 +92,18 @@ class Canvas:
             offsets = _without_gaps(np.concatenate([own[below], offsets, own[above]]))
         self._offsets = offsets
 
-    def grid_for(self, rois: list[Roi], pixel_mm: float | None = None) -> Geometry:
-        """Without images the pixels are 0.5 mm, or 1 mm for something as large as a lung."""
+    def grid_for(self, rois: list[Roi], pixel_mm: float | None = None, turn: float = 0) -> Geometry:
+        """Without images the pixels are 0.5 mm, or 1 mm for something as large as a lung.
+
+        Turned by an odd angle, in radians, the grid measures straight edges without bias.
+        """
         if self._images:
             return self._images
         axis = np.eye(3)[int(np.abs(self._normal[0]) > 0.8)]
         x = axis - (axis @ self._normal) * self._normal
-        axes_yx = np.array([np.cross(self._normal, x), x]) / np.linalg.norm(x)
+        x = (np.cos(turn) * x + np.sin(turn) * np.cross(self._normal, x)) / np.linalg.norm(x)
+        y = np.cross(self._normal, x)
+        axes_yx = np.array([y, x])
         flat = np.concatenate([o for roi in rois for o in roi.outlines_lps]) @ axes_yx.T
         if np.ptp(flat, axis=0).max() > MAX_EXTENT_MM:
             raise ContourNodeError(f"{rois[0].name} spans more than {MAX_EXTENT_MM} mm.")
@@ -106,7 +111,7 @@ class Canvas:
         corner = flat.min(axis=0) - (1 + _PHASE_YX) * pixel_mm
         rows, columns = (np.ptp(flat, axis=0) / pixel_mm + 4).astype(int).tolist()
         positions = corner @ axes_yx + np.outer(self._offsets, self._normal)
-        return Geometry(positions, *axes_yx, (pixel_mm, pixel_mm), rows, columns, _LONE_PLANE_MM)
+        return Geometry(positions, y, x, (pixel_mm, pixel_mm), rows, columns, _LONE_PLANE_MM)
 
     def fill(self, drawing: Drawing, name: str, grid: Geometry) -> Mask:
         """Where its own slices are others, each of the grid's shows the nearest of them."""

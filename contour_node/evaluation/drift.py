@@ -69,7 +69,7 @@ def monitoring_report(charts: list[Chart], alerts: list[str]) -> str:
     with rc_context(STYLE):
         for chart in charts:
             figure, (axes,) = panels(1, 1, 2.2)
-            cases = np.arange(1, len(chart.dice) + 1)
+            cases = range(1, len(chart.dice) + 1)
             axes.axhspan(*np.percentile(chart.dice[:BASELINE], [5, 95]), color="0.92")
             axes.plot(cases, chart.dice, ".", color=COLORS["reference"])
             axes.plot(

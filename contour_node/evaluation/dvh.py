@@ -85,7 +85,9 @@ def dvh_of(drawing: Drawing, name: str, dose: Dose, canvas: Canvas) -> Dvh | Non
         for o in roi.outlines_lps
     )
     span_mm = np.ptp(np.concatenate(roi.outlines_lps), axis=0).max()
-    grid = canvas.grid_for([roi], min(max(np.sqrt(area_mm2 / _SAMPLES), span_mm / 600, 0.02), 2.0))
+    grid = canvas.grid_for(
+        [roi], min(max(np.sqrt(area_mm2 / _SAMPLES), span_mm / 600, 0.02), 2.0), turn=0.3
+    )
     if not (mask := canvas.fill(drawing, name, grid)):
         return None
     index = np.argwhere(mask.voxels_zyx) + np.array([side.start for side in mask.box])

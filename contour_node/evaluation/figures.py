@@ -4,6 +4,7 @@ import base64
 import math
 from collections.abc import Iterator, Sequence
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -16,7 +17,7 @@ from contour_node.evaluation.statistics import DOSIMETRIC, GEOMETRIC, Summary, c
 Groups = dict[str, list[Comparison]]
 
 COLORS = {"auto": "#e8590c", "reference": "#1c7ed6"}
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,

@@ -61,7 +61,7 @@ def agreement(auto: Mask, reference: Mask, tolerance_mm: float = DEFAULT_TOLERAN
         return Agreement(**always)
     both, overlap = surface_distances(auto, reference), dice(auto, reference)
     close_mm2, all_mm2 = (sum(d.area_within(mm) for d in both) for mm in (tolerance_mm, math.inf))
-    lower, upper = np.subtract(*(each.z_range_mm for each in both))
+    lower, upper = np.subtract(both[0].z_range_mm, both[1].z_range_mm)
     return Agreement(
         dice=overlap,
         jaccard=overlap / (2 - overlap),

@@ -35,7 +35,8 @@ def write_series(volume: Volume, folder: Path, **attributes: Any) -> list[Path]:
         image.ImagePositionPatient = [f"{mm:.4f}" for mm in grid.positions_lps[z]]
         image.SliceThickness = f"{grid.slab_mm[z]:.4f}"
         image.PixelData = np.rint(plane).astype("<i2").tobytes()
-        image.update(shared)
+        for keyword, value in shared.items():
+            setattr(image, keyword, value)
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         paths.append(folder / f"{z + 1:04}.dcm")

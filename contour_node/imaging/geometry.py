@@ -105,7 +105,9 @@ class Geometry:
         """Voxel centres along one array axis, from the first."""
         if axis == 0:
             return np.asarray(self.offsets_mm - self.offsets_mm[0])
-        return np.arange(self.shape[axis]) * float(self.pixel_spacing_mm[axis - 1])
+        return np.asarray(
+            np.arange(self.shape[axis]) * self.pixel_spacing_mm[axis - 1], dtype=float
+        )
 
     def to_patient(self, index_zyx: ArrayLike) -> Floats:
         """(..., 3) voxel indices, whole or not, as points in the patient."""
@@ -167,7 +169,7 @@ class Geometry:
     @cached_property
     def pixel_steps_lps(self) -> Floats:
         """The move from one row to the next, and from one column to the next."""
-        return self.directions_zyx[1:] * np.array(self.pixel_spacing_mm)[:, None]
+        return np.asarray(self.directions_zyx[1:] * np.array(self.pixel_spacing_mm)[:, None])
 
     @cached_property
     def _knots(self) -> Floats:

@@ -1,9 +1,11 @@
 """NIfTI files, which hold training data."""
 
+import zlib
 from pathlib import Path
 
 import nibabel
 import numpy as np
+from nibabel.filebasedimages import ImageFileError
 
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.geometry import Geometry
@@ -23,7 +25,7 @@ def read_nifti(path: Path, modality: str) -> Volume:
         values_zyx = np.ascontiguousarray(image.get_fdata(dtype=np.float32).T)
         if values_zyx.ndim != 3:
             raise ValueError(f"it has {values_zyx.ndim} dimensions, not 3")
-    except (OSError, ValueError, EOFError, nibabel.filebasedimages.ImageFileError) as error:
+    except (OSError, ValueError, EOFError, ImageFileError, zlib.error) as error:
         raise ContourNodeError(f"Cannot read {path}: {error}") from error
     affine = _RAS_TO_LPS @ image.affine
     steps_zyx = affine[:3, 2::-1].T

@@ -1,7 +1,7 @@
 """The DICOM objects and encodings that count as input."""
 
 from pydicom import uid
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 MODALITY_OF_CLASS = {
     uid.CTImageStorage: "CT",

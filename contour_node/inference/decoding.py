@@ -142,7 +142,7 @@ class _Slab:
         return boxes
 
     def _interpolated(self, output: int, source: Box, target: Box) -> Tensor:
-        values = self.logits[:, *source, output].float()
+        values = self.logits[:, source[0], source[1], output].float()
         return resample(
             values, self.grid.crop((self.planes, *source)), self.image.crop(target), _LOSES
         )

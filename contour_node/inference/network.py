@@ -36,7 +36,9 @@ class InstanceNorm(nn.Module):
         step = (
             lines.shape[1] if lines.is_cuda else max(1, _STATISTICS_VALUES // lines[:, 0].numel())
         )
-        squares = [part.sub_(mean).float().square().sum(1) for part in lines.split(step, dim=1)]
+        squares = [
+            part.sub_(mean).float().square().sum(1) for part in torch.split(lines, step, dim=1)
+        ]
         scale = self.weight * torch.rsqrt(per_channel(torch.stack(squares).sum(0)) + 1e-5)
         torch.addcmul(along_line(self.bias[None]), lines, along_line(scale), out=lines)
         return features

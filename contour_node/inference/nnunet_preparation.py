@@ -134,7 +134,7 @@ def _separate_axis(old_mm: Floats, new_mm: Floats, recipe: NnUNetRecipe) -> int 
     uneven = [mm for mm in (old_mm, new_mm) if mm.max() / mm.min() > _ANISOTROPY]
     if recipe.separate_z is not None:
         uneven = [old_mm] * recipe.separate_z
-    coarsest = np.flatnonzero(uneven[0] == uneven[0].max()) if uneven else []
+    coarsest = np.flatnonzero(uneven[0] == uneven[0].max() if uneven else False)
     return int(coarsest[0]) if len(coarsest) == 1 else None
 
 
@@ -164,6 +164,9 @@ def _resize(
         ranges[:, part] = torch.stack([chunk.amin((1, 2), True), chunk.amax((1, 2), True)])
     order = recipe.order if separate is None else recipe.order_z
     across = torch.from_numpy(_spline_matrix(len(planes), shape[axis], order)).to(values)
-    if separate is None:
-        return torch.tensordot(across, planes, dims=1).clamp_(ranges.min(), ranges.max())
-    return torch.tensordot(across, planes.clamp_(*ranges), dims=1).movedim(0, axis)
+    if separate is not None:
+        planes.clamp_(*ranges)
+    resized: Tensor = torch.tensordot(across, planes, dims=1)
+    return (
+        resized.clamp_(ranges.min(), ranges.max()) if separate is None else resized.movedim(0, axis)
+    )

@@ -16,8 +16,8 @@ def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
     values = volume.values_zyx[body.box]
     if volume.modality == "MR":  # to a scale like CT's, on which bright tissue is 0
         sample = values[body.voxels_zyx][::7]
-        values = values * np.float32(-AIR_HU / max(np.percentile(sample, 75), 1e-6)) + np.float32(
-            AIR_HU
+        values = np.asarray(
+            values * (-AIR_HU / max(float(np.percentile(sample, 75)), 1e-6)) + AIR_HU
         )
     values = np.where(body.voxels_zyx, values, np.float32(AIR_HU))
     values.clip(AIR_HU, MAX_HU, out=values)

@@ -138,7 +138,9 @@ class _Blender:
                 for axes in self._mirrors:
                     features += network.features(channels.flip(axes)).flip(axes)
             by_network.append(features.div_(len(self._mirrors) + 1) if self._mirrors else features)
-        return [list(own) for own in zip(*(each.split(1) for each in by_network), strict=True)]
+        return [
+            list(own) for own in zip(*(torch.split(each, 1) for each in by_network), strict=True)
+        ]
 
     def _logits(self, features: list[Tensor]) -> Tensor:
         first, *others = (

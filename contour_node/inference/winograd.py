@@ -39,7 +39,7 @@ def convolve(parts: list[Tensor], weight: Tensor) -> Tensor:
     result = weight.new_empty(batch, blocks * _OUTPUTS, rows, columns, len(weight))
     step = max(1, _CHUNK_BYTES // (4 * _INPUTS * rows * columns * weight.shape[1]))
     widths = [part.shape[1] for part in parts]
-    own_kernels = [own.contiguous().movedim(-1, 2) for own in kernels.split(widths, dim=-1)]
+    own_kernels = [own.contiguous().movedim(-1, 2) for own in torch.split(kernels, widths, dim=-1)]
     for sample, target in enumerate(result):
         for first in range(0, blocks, step):
             chunk = range(first, min(first + step, blocks))

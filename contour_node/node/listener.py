@@ -119,7 +119,7 @@ class Listener(Role):
 
     def _on_acse(self, event: evt.Event) -> None:
         """A release is recorded before it is confirmed, so a sender that saw it need not resend."""
-        if isinstance(event.primitive, A_RELEASE):
+        if isinstance(getattr(event, "primitive", None), A_RELEASE):
             self._close(event.assoc, was_released=True)
 
     def _close(self, association: Association, was_released: bool = False) -> None:

@@ -30,7 +30,7 @@ class Mask:
     @classmethod
     def of(cls, geometry: Geometry, voxels_zyx: Bools, box: Box | None = None) -> Mask:
         """From the voxels of the whole grid, or of a box in it."""
-        shadow_yx = voxels_zyx.any(axis=0)
+        shadow_yx = np.asarray(voxels_zyx.any(axis=0))
         if not shadow_yx.any():
             return cls.empty(geometry)
         profiles = voxels_zyx.any(axis=(1, 2)), shadow_yx.any(axis=1), shadow_yx.any(axis=0)

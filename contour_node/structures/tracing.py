@@ -62,7 +62,7 @@ def _outlines(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats] |
 
 @lru_cache(maxsize=8)
 def _coordinates(rows: int, columns: int) -> Floats:
-    return np.indices((rows, columns), dtype=float) - 1
+    return np.asarray(np.indices((rows, columns), dtype=float) - 1)
 
 
 def _corners(closed_ring: Floats) -> Floats:

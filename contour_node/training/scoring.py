@@ -63,7 +63,9 @@ def with_limits(manifest: Manifest, found: Survey, trials: list[Trial]) -> Manif
         seen = [t.found[label.name].confidence or 0 for t in trials if label.name in t.scores]
         changes = {}
         if seen := [confidence for confidence in seen if confidence]:
-            low = max(np.mean(seen) - _LOW_CONFIDENCE_SDS * max(np.std(seen), 0.01), 0)
+            low = max(
+                float(np.mean(seen)) - _LOW_CONFIDENCE_SDS * max(float(np.std(seen)), 0.01), 0
+            )
             changes["low_confidence"] = round(float(low), 3)
             if label.name in absent or not absent:
                 changes["landmark_confidence"] = round(float(low) - _LANDMARK_SLACK, 3)

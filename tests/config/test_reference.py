@@ -1,0 +1,66 @@
+"""docs/settings.md is made from the settings themselves; run this module to write it again."""
+
+import re
+
+from contour_node.config import sections
+from contour_node.config.settings import load_settings
+from tests.support.scans import ROOT
+
+PAGE = ROOT / "docs" / "settings.md"
+INTRODUCTION = """\
+# Settings
+
+The file is UTF-8. Keys and names may be in any letter case. A comment starts with `;` or `# `.
+Lists have commas, and each value stays on one line. Relative paths are relative to the file.
+An unknown key is a mistake. `[aliases]` is described under [Training](training.md#data).
+"""
+SECTIONS = {
+    "node": (sections.NodeKeys, "`[node]`"),
+    "source": (sections.SourceKeys, "`[source:NAME]`"),
+    "destination": (
+        sections.DestinationKeys,
+        "`[destination:NAME]`, also with `rename.OURS = THEIRS`",
+    ),
+    "route": (
+        sections.RouteKeys,
+        "`[route:NAME]`, also with [`match.KEYWORD`](connecting.md#routes)",
+    ),
+    "template": (
+        sections.TemplateKeys,
+        "`[template:NAME]`, with the keys under [Templates](templates.md)",
+    ),
+}
+
+
+def default(field):
+    if field.is_required():
+        return "required"
+    words = {True: "yes", False: "no"} if isinstance(field.default, bool) else {None: "", (): ""}
+    return words.get(field.default, field.default)
+
+
+def reference():
+    lines = [INTRODUCTION]
+    for title, (keys, header) in SECTIONS.items():
+        lines += [f"## {title.title()}\n\n{header}.\n\n| Key | Default | Meaning |\n|---|---|---|"]
+        lines += [
+            f"| `{key}` | {default(f)} | {f.description} |" for key, f in keys.model_fields.items()
+        ]
+        lines += [""]
+    return "\n".join(lines)
+
+
+def test_the_reference_is_current():
+    assert PAGE.read_text() == reference()
+
+
+def test_the_manuals_template_is_valid(tmp_path):
+    (example,) = re.findall(
+        r"```ini\n(.*?)```", (ROOT / "docs/templates.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "node.ini").write_text(example)
+    assert len(load_settings(tmp_path / "node.ini").template("my-head-neck").sent) == 11
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference())
