@@ -43,8 +43,8 @@ class Pipeline:
         return Engine(self._device)
 
     @property
-    def uses_gpu(self) -> bool:
-        return "engine" in vars(self) and self.engine.device.type == "cuda"
+    def device_in_use(self) -> str:
+        return str(self.engine.device) if "engine" in vars(self) else "cpu"
 
     def load_models(self, template: Template) -> None:
         for name in self._models.needed_by(template.labels_by_model()):

@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 from contour_node import __version__
-from contour_node.cli import contouring, evaluation, models, monitoring, node, queue, training
+from contour_node.cli import (
+    audit,
+    contouring,
+    evaluation,
+    models,
+    monitoring,
+    node,
+    queue,
+    sending,
+    setup,
+    training,
+)
 from contour_node.cli.options import complain
 from contour_node.errors import REFUSED, ContourNodeError
 
@@ -16,14 +27,17 @@ INTERNAL_ERROR = 70
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(node.serve, node.check, contouring.contour, contouring.demo, training.train),
-    *(queue.jobs, queue.release, queue.retry, queue.cancel, queue.backup),
+    *(setup.init, node.check, node.serve, contouring.contour, contouring.demo),
+    *(sending.explain, sending.send, sending.pull, training.train),
+    *(queue.release, queue.retry, queue.rerun, queue.resend, queue.cancel, queue.backup),
     *(evaluation.evaluate, evaluation.dvh, evaluation.observers, evaluation.commission),
     *(monitoring.status, monitoring.report, monitoring.phantom, monitoring.constancy),
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
-app.add_typer(queue.audit, name="audit")
+app.add_typer(queue.jobs, name="jobs")
+app.add_typer(audit.app, name="audit")
+app.add_typer(setup.user, name="user")
 
 
 def _show_version(asked: bool) -> None:

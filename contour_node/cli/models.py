@@ -3,11 +3,11 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from contour_node.cli.options import AsJson, OptionalConfig, print_rows, printable
+from contour_node.cli.options import AsJson, OptionalConfig, print_fields, print_rows
 from contour_node.errors import ContourNodeError
 
 app = typer.Typer(no_args_is_help=True, help="List, install, import and remove models.")
@@ -35,7 +35,7 @@ def show(name: str, config: OptionalConfig = None, as_json: AsJson = False) -> N
     if as_json:
         print(json.dumps(description))
     else:
-        _print_description(description)
+        print_fields(description)
 
 
 @app.command()
@@ -77,7 +77,7 @@ def install(
         if archive:
             source = archive / installing.file_name(entry) if archive.is_dir() else archive
         installing.install(models, name, entry, source)
-        _print_description(models.describe(name))
+        print_fields(models.describe(name))
 
 
 @app.command("import")
@@ -108,7 +108,7 @@ def import_model(
         raise ContourNodeError(f"There is a model or template {name} already: choose another name.")
     options = ImportOptions(name, profile, orientation, modality)
     save_model(target, *convert(find_results(folder), options))
-    _print_description(settings.models.describe(name))
+    print_fields(settings.models.describe(name))
 
 
 @app.command()
@@ -128,9 +128,3 @@ def remove(name: str, config: OptionalConfig = None) -> None:
             raise ContourNodeError(f"[route:{route.name}] needs {name}: change the route first.")
     shutil.rmtree(folder)
     print(f"Removed {folder}")
-
-
-def _print_description(description: dict[str, Any]) -> None:
-    for key, value in description.items():
-        if value:
-            print(f"{key:<15} {printable(', '.join(value) if isinstance(value, list) else value)}")

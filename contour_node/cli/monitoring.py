@@ -1,33 +1,56 @@
 """Commands that watch over a node in clinical use."""
 
+import json
 import math
 import socket
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from contour_node.cli.options import AsJson, Config, complain, print_rows
-from contour_node.cli.queue import existing_store
+from contour_node.cli.options import AsJson, Config, complain, print_fields, print_rows
+from contour_node.cli.queue import NeverStartedError, existing_store
 from contour_node.errors import ContourNodeError
 
 
 def status(config: Config, as_json: AsJson = False) -> None:
-    """Show each route's template, and whether it is commissioned."""
+    """Show roles and their devices, the queue, the disk, destinations and routes."""
     from contour_node.config.commissioning import commissioning_status
     from contour_node.config.settings import load_settings
+    from contour_node.store.status import read_status
 
     settings = load_settings(config, to_serve=True)
-    rows = [
-        {
-            "route": route.name,
-            "template": route.keys.template,
-            "destinations": ", ".join(route.keys.destinations),
-            "commissioning": commissioning_status(settings.template(route.keys.template), settings),
-        }
-        for route in settings.routes
+    templates = {route.name: settings.template(route.keys.template) for route in settings.routes}
+    routes = [
+        {"route": route, "template": own.name, "commissioning": commissioning_status(own, settings)}
+        for route, own in templates.items()
     ]
-    print_rows(rows, rows[0], as_json)
+    try:
+        now = read_status(existing_store(config), settings)
+    except NeverStartedError as error:
+        complain(error)
+        now = None
+    if as_json:
+        print(json.dumps((asdict(now) if now else {}) | {"routes": routes}))
+        return
+    if now:
+        roles = [f"{name} on {device}" if device else name for name, device in now.roles.items()]
+        jobs = [f"{count} {state}" for state, count in now.jobs.items() if count]
+        print_fields(
+            {
+                "running": roles,
+                "NOT RUNNING": now.missing_roles,
+                "jobs": jobs or "none",
+                "disk": f"{now.free_gb:.0f} GB free",
+            }
+        )
+        print()
+        print_rows(
+            list(map(asdict, now.destinations)), ("name", "address", "waiting", "problem"), False
+        )
+        print()
+    print_rows(routes, routes[0], as_json=False)
 
 
 def report(

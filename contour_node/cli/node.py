@@ -1,5 +1,6 @@
 """Commands that run a node or look at one."""
 
+from importlib import import_module
 from typing import Annotated, Literal
 
 import typer
@@ -11,7 +12,8 @@ from contour_node.errors import REFUSED, ContourNodeError
 def serve(
     config: Config,
     role: Annotated[
-        Literal["listener", "worker", "sender"] | None, typer.Option(help="Run only this role.")
+        Literal["listener", "worker", "sender", "console"] | None,
+        typer.Option(help="Run only this role."),
     ] = None,
 ) -> None:
     """Receive series, contour them and send the results on."""
@@ -21,7 +23,9 @@ def serve(
 
     settings = load_settings(config, to_serve=True)
     if role:
-        run_role(settings, role)
+        # By name, so that no role pays for another's imports.
+        module = "console.server" if role == "console" else f"node.{role}"
+        run_role(settings, role, getattr(import_module(f"contour_node.{module}"), role.title()))
     else:
         supervise(settings, config)
 

@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
+Item = TypeVar("Item")
 _CONFIG = typer.Option("--config", "-c", metavar="FILE", help="The node's INI file.")
 Config = Annotated[Path, _CONFIG]
 OptionalConfig = Annotated[Path | None, _CONFIG]
@@ -20,6 +21,29 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def printable(text: object) -> str:
     """Text from DICOM must not steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def required(config: Path | None) -> Path:
+    """For a command with subcommands, each of which takes its own -c."""
+    if config is None:
+        raise typer.BadParameter("this option is needed", param_hint="--config")
+    return config
+
+
+def with_progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(
+        items, description, console=console, transient=True, disable=not console.is_terminal
+    )
+
+
+def print_fields(fields: dict[str, Any]) -> None:
+    for key, value in fields.items():
+        if value:
+            print(f"{key:<15} {printable(', '.join(value) if isinstance(value, list) else value)}")
 
 
 def operator() -> str:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from contour_node.config.ini import Section, split_list, suggest
 
 
-def _ae_title(text: str) -> str:
+def ae_title(text: str) -> str:
     if not re.fullmatch(r"[ -\[\]-~]{1,16}", text):
         raise ValueError("an AE title has 1 to 16 ASCII characters and no backslash")
     return text
@@ -49,8 +49,9 @@ def _filled(text: str) -> str:
 
 Lower = BeforeValidator(str.lower)
 Several = BeforeValidator(lambda text: split_list(_filled(text.strip(", "))))
-AeTitle = Annotated[str, AfterValidator(_ae_title)]
+AeTitle = Annotated[str, AfterValidator(ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
+Email = Annotated[str, Field(pattern=r"^[!-~]+@[\w.-]+$")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Name = Annotated[str, Lower]
 Modality = Annotated[Literal["CT", "MR"], BeforeValidator(str.upper)]
@@ -118,6 +119,10 @@ class PeerKeys(Keys):
     port: Port = Field(description="Its port.")
     tls: bool = Field(False, description="Connect with TLS; its certificate must name `host`.")
 
+    @property
+    def address(self) -> str:
+        return f"{self.ae_title}@{self.host}:{self.port}"
+
 
 class DestinationKeys(PeerKeys):
     holes: Annotated[Literal["keyhole", "nested", "xor"], Lower] = Field(
@@ -156,6 +161,27 @@ class TemplateKeys(Keys):
     )
 
 
+class AlertKeys(Keys):
+    email_to: Annotated[tuple[Email, ...], Several] = Field((), description="Who gets the alerts.")
+    email_from: Email | None = Field(None, description="The sender; else the first recipient.")
+    smtp_host: Host = Field("localhost", description="A relay that needs no login.")
+    smtp_port: Port = Field(25, description="Its port.")
+    smtp_starttls: bool = Field(False, description="Encrypt the way to it.")
+    webhook: Annotated[str, Field(pattern=r"^https?://[!-~]+$")] = Field(
+        "", description='A URL to which {"text": ...} is posted.', repr=False
+    )
+    patience_minutes: float = Field(
+        5, ge=0, description="How long a destination or a role may be away before an alert."
+    )
+    stuck_minutes: float = Field(60, gt=0, description="How long one job may run before an alert.")
+
+
+class ConsoleKeys(Keys):
+    bind: Host = Field("127.0.0.1", description="The address to serve on.")
+    port: Port = Field(8080, description="The port to serve on.")
+    https_proxy: bool = Field(False, description="It is reached only through an HTTPS proxy.")
+
+
 SomeKeys = TypeVar("SomeKeys", bound=Keys)
 
 
@@ -181,10 +207,12 @@ def read_keys(section: Section, kind: type[SomeKeys]) -> SomeKeys | None:
 
 
 def _advice(error: Any) -> str:
+    if error["type"] == "string_pattern_mismatch":
+        return "write it in full, like https://host/path or name@host"
     if error["type"] == "bool_parsing":
         return "use yes or no"
     return str(error["msg"]).removeprefix("Value error, ").replace("Input should be", "it must be")
 
 
 def _shown(key: str, value: object) -> str:
-    return "this" if key == "database" else repr(value)  # it may hold a password
+    return "this" if key in ("database", "webhook") else repr(value)  # these may hold secrets

@@ -11,7 +11,15 @@ from contour_node.catalogue.installed import Models
 from contour_node.catalogue.published import members
 from contour_node.config.ini import Section, read_sections, split_list, suggest
 from contour_node.config.routing import Route, read_route
-from contour_node.config.sections import DestinationKeys, NodeKeys, SourceKeys, read_keys
+from contour_node.config.sections import (
+    AlertKeys,
+    ConsoleKeys,
+    DestinationKeys,
+    NodeKeys,
+    SomeKeys,
+    SourceKeys,
+    read_keys,
+)
 from contour_node.config.templates import (
     Template,
     label_problems,
@@ -24,7 +32,18 @@ from contour_node.rt.structure_set import Dialect
 from contour_node.structures.aliases import Aliases
 from contour_node.structures.names import require_valid_name, side_of
 
-_SINGLE_KINDS = ("node", "aliases")
+_SINGLE_KINDS = ("node", "aliases", "alerts", "console")
+_NEED_RESTART = (
+    "bind",
+    "port",
+    "data_dir",
+    "database",
+    "device",
+    "tls",
+    "tls_certificate",
+    "tls_key",
+    "tls_ca",
+)
 _NAMED_KINDS = ("source", "destination", "route", "template")
 
 
@@ -40,11 +59,14 @@ class Settings:
     file: Path | None
     node: NodeKeys
     data_dir: Path
-    sources: list[SourceKeys]
+    sources: dict[str, SourceKeys]
     destinations: dict[str, Destination]
     routes: list[Route]
     templates: dict[str, Template]
     aliases: Aliases
+    alerts: AlertKeys
+    console: ConsoleKeys
+    has_console: bool
 
     @property
     def models(self) -> Models:
@@ -95,51 +117,77 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
     own = read_sections(path, mistakes) if path else []
     for section in own:
         _check_header(section)
-    by_kind = {kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS}
-    node_section = next(
-        (s for s in own if s.kind == "node"), Section(path or Path(), "node", "", {}, mistakes)
+    named = {kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS}
+    single = {kind: Section(path or Path(), kind, "", {}, mistakes) for kind in _SINGLE_KINDS}
+    single |= {section.kind: section for section in own if section.kind in single}
+    node, folder = (
+        _keys_or_defaults(single["node"], NodeKeys),
+        path.absolute().parent if path else Path(),
     )
-    for section in (node_section, *by_kind["source"]):
+    for section in named["source"]:
         section.allow_prefixes()
-    node = read_keys(node_section, NodeKeys) or NodeKeys.model_validate({})
-    folder = path.absolute().parent if path else Path()
     settings = Settings(
         path,
         node,
         folder / node.data_dir.expanduser() if path else _user_data_dir(),
-        [keys for s in by_kind["source"] if (keys := read_keys(s, SourceKeys))],
-        {s.name: each for s in by_kind["destination"] if (each := _read_destination(s))},
-        [route for s in by_kind["route"] if (route := read_route(s))],
-        _read_templates([folder / file for file in node.templates], by_kind["template"], mistakes),
-        _read_aliases([section for section in own if section.kind == "aliases"]),
+        {s.name: keys for s in named["source"] if (keys := read_keys(s, SourceKeys))},
+        {s.name: each for s in named["destination"] if (each := _read_destination(s))},
+        [route for s in named["route"] if (route := read_route(s))],
+        _read_templates([folder / file for file in node.templates], named["template"], mistakes),
+        _read_aliases(single["aliases"]),
+        _keys_or_defaults(single["alerts"], AlertKeys),
+        _keys_or_defaults(single["console"], ConsoleKeys),
+        has_console=any(section.kind == "console" for section in own),
     )
-    for section in by_kind["route"]:
-        _check_route(section, settings, by_kind["destination"], to_serve)
-    contouring = [node.ae_title, *(title for r in settings.routes for title in r.keys.called_ae)]
-    if (node.feedback_ae or "").upper() in map(str.upper, contouring):
-        node_section.complain(
-            "feedback_ae", "images sent to it are dropped; give it its own title."
-        )
-    if to_serve and not by_kind["route"]:
+    for section in named["route"]:
+        _check_route(section, settings, named["destination"], to_serve)
+    if to_serve and not named["route"]:
         mistakes.append(f"{path}: no route; add a [route:NAME] with a template and destinations.")
-    if not by_kind["source"] and not _is_loopback(node.bind):
-        node_section.complain(
-            "bind", "other machines could connect, so list them: add a [source:NAME] section."
-        )
-    if node.tls or any(each.keys.tls for each in settings.destinations.values()):
-        for key in ("tls_certificate", "tls_key", "tls_ca"):
-            if getattr(node, key) is None:
-                node_section.complain(key, f"TLS needs this; add `{key} = FILE`.")
+    _check_access(settings, single["node"], single["console"], has_sources=bool(named["source"]))
     if mistakes:
         raise ConfigError(list(dict.fromkeys(mistakes)))
     return settings
+
+
+def reload_settings(old: Settings) -> Settings:
+    """Raises ConfigError also for a change that only a restart can make."""
+    new = load_settings(old.file, to_serve=True)
+    fixed = [
+        f"[node] {key}" for key in _NEED_RESTART if getattr(old.node, key) != getattr(new.node, key)
+    ]
+    fixed += ["[console]"] * ((old.has_console, old.console) != (new.has_console, new.console))
+    if fixed:
+        raise ConfigError(
+            [f"{old.file}: {each}: this changes only with a restart." for each in fixed]
+        )
+    return new
+
+
+def _keys_or_defaults(section: Section, kind: type[SomeKeys]) -> SomeKeys:
+    section.allow_prefixes()
+    return read_keys(section, kind) or kind.model_validate({})
+
+
+def _check_access(settings: Settings, node: Section, console: Section, has_sources: bool) -> None:
+    keys = settings.node
+    if not has_sources and not is_loopback(keys.bind):
+        node.complain("bind", "other machines could connect, so list them: add a [source:NAME].")
+    if not (is_loopback(settings.console.bind) or settings.console.https_proxy):
+        console.complain("bind", "logins would cross the network in the clear; see https_proxy.")
+    contouring = [keys.ae_title, *(title for r in settings.routes for title in r.keys.called_ae)]
+    if (keys.feedback_ae or "").upper() in map(str.upper, contouring):
+        node.complain("feedback_ae", "images sent to it are dropped; give it its own title.")
+    if keys.tls or any(each.keys.tls for each in settings.destinations.values()):
+        for key in ("tls_certificate", "tls_key", "tls_ca"):
+            if getattr(keys, key) is None:
+                node.complain(key, f"TLS needs this; add `{key} = FILE`.")
 
 
 def _user_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "contour-node"
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -171,12 +219,10 @@ def _read_templates(
     return templates
 
 
-def _read_aliases(sections: list[Section]) -> Aliases:
-    local = {}
-    for section in sections:
-        for name, text in section.values.items():
-            local[name] = split_list(text)
-            _check_naming(section, name, local[name], name)
+def _read_aliases(section: Section) -> Aliases:
+    local = {name: split_list(text) for name, text in section.values.items()}
+    for name, spellings in local.items():
+        _check_naming(section, name, spellings, name)
     return Aliases(local)
 
 

@@ -60,7 +60,8 @@ def unedited_alerts(was_edited: Sequence[bool]) -> list[str]:
     ]
 
 
-def monitoring_report(charts: list[Chart], alerts: list[str]) -> str:
+def control_charts(charts: list[Chart]) -> dict[str, str]:
+    """By caption, as data URLs."""
     from matplotlib import rc_context  # noqa: PLC0415 - slow
 
     from contour_node.evaluation.figures import COLORS, STYLE, as_url, panels  # noqa: PLC0415
@@ -83,7 +84,11 @@ def monitoring_report(charts: list[Chart], alerts: list[str]) -> str:
                 f"Orange: the median of the last {RECENT}."
             )
             figures[caption] = as_url(figure)
-    rows = [chart.row() for chart in charts]
+    return figures
+
+
+def monitoring_report(charts: list[Chart], alerts: list[str]) -> str:
+    rows, figures = [chart.row() for chart in charts], control_charts(charts)
     return render(
         "monitoring.html",
         title="Edits to automatic contours",

@@ -101,6 +101,12 @@ class Geometry:
         """The array axis that runs most nearly from feet to head."""
         return int(np.argmax(np.abs(self.directions_zyx[:, 2])))
 
+    @property
+    def side_letters(self) -> str:
+        """The patient's directions at a picture's left and right edges."""
+        axis = int(np.abs(self.x_direction).argmax())
+        return ("RL", "AP", "IS")[axis][:: 1 if self.x_direction[axis] > 0 else -1]
+
     def axis_mm(self, axis: int) -> Floats:
         """Voxel centres along one array axis, from the first."""
         if axis == 0:

@@ -39,7 +39,9 @@ def objection(
     A node without sources is bound to loopback, and takes any caller on its own machine.
     """
     if settings.sources:
-        if calling_ae.upper() not in (source.ae_title.upper() for source in settings.sources):
+        if calling_ae.upper() not in (
+            source.ae_title.upper() for source in settings.sources.values()
+        ):
             return CALLING_NOT_RECOGNISED, "No source has this calling AE title."
         if source_for(settings, calling_ae, host) is None:
             return CALLING_NOT_RECOGNISED, "The source with this AE title is at another host."
@@ -49,8 +51,20 @@ def objection(
 
 
 def source_for(settings: Settings, calling_ae: str, host: str) -> SourceKeys | None:
-    named = (source for source in settings.sources if source.ae_title.upper() == calling_ae.upper())
+    named = (
+        source
+        for source in settings.sources.values()
+        if source.ae_title.upper() == calling_ae.upper()
+    )
     return next((s for s in named if any(_is_at(host, allowed) for allowed in s.host)), None)
+
+
+def local_title(settings: Settings) -> str:
+    """A title under which this machine may call the node."""
+    for source in settings.sources.values():
+        if settings.node.bind in source.host or source_for(settings, source.ae_title, "127.0.0.1"):
+            return source.ae_title
+    return settings.node.ae_title
 
 
 def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:

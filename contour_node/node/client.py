@@ -21,7 +21,7 @@ from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.image import Image
 from contour_node.node.connection import tune_connection
-from contour_node.node.transport import make_entity, tls_context
+from contour_node.node.transport import REPLY_SECONDS, make_entity, tls_context
 
 _PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
 
@@ -45,16 +45,21 @@ class Caller:
         return tls_context(self.settings, ssl.PROTOCOL_TLS_CLIENT)
 
 
-def address_of(peer: PeerKeys) -> str:
-    return f"{peer.ae_title}@{peer.host}:{peer.port}"
+def own_address(settings: Settings, called_ae: str) -> PeerKeys:
+    node = settings.node
+    host = "127.0.0.1" if node.bind in ("0.0.0.0", "::") else node.bind
+    return PeerKeys(ae_title=called_ae, host=host, port=node.port, tls=node.tls)
 
 
 @contextmanager
 def associate(
-    caller: Caller, peer: PeerKeys, contexts: list[PresentationContext]
+    caller: Caller,
+    peer: PeerKeys,
+    contexts: list[PresentationContext],
+    patience_seconds: float = REPLY_SECONDS,
 ) -> Iterator[Association]:
     try:
-        association = make_entity(caller.ae_title).associate(
+        association = make_entity(caller.ae_title, patience_seconds).associate(
             peer.host,
             peer.port,
             contexts,

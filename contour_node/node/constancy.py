@@ -36,9 +36,8 @@ def check_constancy(
     changed = sorted(name for name in {*found, *baseline} if found.get(name) != baseline.get(name))
     if changed or not found:
         what = ", ".join(changed) or "every structure"
-        store.record(
-            "alert", role=owner, reason=f"The constancy test differs from its baseline in {what}."
-        )
+        with store.writing() as transaction:
+            transaction.alert(f"The constancy test of {owner} differs from its baseline in {what}.")
     else:
         store.record("baseline" if accept else "constant", role=owner)
     return changed

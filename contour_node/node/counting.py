@@ -3,7 +3,7 @@
 from pydicom import Dataset
 from pynetdicom import build_context
 
-from contour_node.config.sections import PeerKeys
+from contour_node.config.sections import PeerKeys, SourceKeys
 from contour_node.config.settings import Settings
 from contour_node.errors import HoldError
 from contour_node.imaging.series import Series
@@ -14,13 +14,16 @@ from contour_node.store.work import Claim
 STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 
 
+def query_address(settings: Settings, source: SourceKeys, host: str) -> PeerKeys:
+    port = source.query_port or 0
+    return PeerKeys(ae_title=source.ae_title, host=host, port=port, tls=settings.node.tls)
+
+
 def require_source_count(settings: Settings, claim: Claim, series: Series) -> None:
     source = source_for(settings, claim.calling_ae, claim.host)
     if not (source and source.query_port):
         return
-    peer = PeerKeys(
-        ae_title=source.ae_title, host=claim.host, port=source.query_port, tls=settings.node.tls
-    )
+    peer = query_address(settings, source, claim.host)
     query = Dataset()
     query.QueryRetrieveLevel, query.NumberOfSeriesRelatedInstances = "SERIES", None
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID"):

@@ -70,7 +70,7 @@ def run_demo(folder: Path | None, series: str | None, template: str, output: Pat
         process = stack.enter_context(subprocess.Popen(command))
         stack.callback(process.terminate)
         _wait(process, lambda: _answers(node))
-        print(f"Pushing {len(images)} images to {client.address_of(node)}", flush=True)
+        print(f"Pushing {len(images)} images to {node.address}", flush=True)
         client.push(client.Caller(_SCANNER), node, [image.path for image in images])
         _follow_audit(process, scratch / "var" / LOG_FILE)
         output.mkdir(parents=True, exist_ok=True)

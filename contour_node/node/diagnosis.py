@@ -46,7 +46,7 @@ def _disk(settings: Settings) -> str:
 
 
 def _echo(settings: Settings, destination: Destination) -> str:
-    address = client.address_of(destination.keys)
+    address = destination.keys.address
     try:
         client.echo(client.Caller.of(settings), destination.keys)
     except client.PeerError as error:

@@ -39,9 +39,7 @@ def review_next(store: Store, aliases: Aliases) -> bool:
 def _review(store: Store, path: Path, aliases: Aliases) -> None:
     approved, returned = Drawing.read(path), Image.read(path)
     job, delivery = _sent_for(store, returned)
-    sent_path = next(
-        store.spool.folder(job.series.key) / f for f in delivery.files if f.startswith("results")
-    )
+    sent_path = store.spool.folder(job.series.key) / delivery.rtstruct_file
     # With ours as the reference, all that we sent gets a row, and a removed one is a miss.
     comparisons = compare(approved, Drawing.read(sent_path), Options(aliases, UNTOUCHED_MM))
     with store.writing() as transaction:
@@ -50,7 +48,8 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
         before = charts_and_alerts(transaction.session)[1]
         transaction.session.execute(delete(Review).filter_by(job_id=job.id))
         verdicts = []
-        for (structure, model), comparison in zip(job.made_by.items(), comparisons, strict=True):
+        sent = {name: each["made_by"] for name, each in job.structures.items() if each["volume_cc"]}
+        for (structure, model), comparison in zip(sent.items(), comparisons, strict=True):
             scores, verdict = comparison.agreement, _verdict(comparison.agreement)
             dice = 1.0 if verdict == "accepted" else scores.dice
             distance_mm = scores.hausdorff_mm if math.isfinite(scores.hausdorff_mm) else None
@@ -67,7 +66,7 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
         transaction.record("reviewed", job, rtstruct_uid=returned.uid, structures=verdicts)
         for alert in charts_and_alerts(transaction.session)[1]:
             if alert not in before:
-                transaction.record("alert", reason=alert)
+                transaction.alert(alert)
 
 
 def _sent_for(store: Store, returned: Image) -> tuple[Job, Delivery]:

@@ -18,9 +18,10 @@ from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.imaging.image import Image, holding_on_damage
 from contour_node.node import admission
+from contour_node.node.alerts import tend_alerts
 from contour_node.node.connection import MAX_ASSOCIATIONS, tune_connection
 from contour_node.node.reception import OUT_OF_RESOURCES, Incoming, Peer, Reception
-from contour_node.node.role import HEARTBEAT_SECONDS, POLL_SECONDS, Role
+from contour_node.node.role import ALERT_SECONDS, HEARTBEAT_SECONDS, POLL_SECONDS, Role
 from contour_node.node.transport import Server, make_entity, tls_context
 from contour_node.store.intake import Assignment, Intake, Refusal
 from contour_node.store.retention import delete_old_images
@@ -64,7 +65,10 @@ class Listener(Role):
         self.intake.recover()
         self.every(POLL_SECONDS, self.settle)
         self.every(HEARTBEAT_SECONDS, self._tend_feeds)
-        self.every(_RETENTION_SECONDS, lambda: delete_old_images(store, node.keep_days))
+        self.every(
+            _RETENTION_SECONDS, lambda: delete_old_images(store, self.settings.node.keep_days)
+        )
+        self.every(ALERT_SECONDS, lambda: tend_alerts(store, self.settings))
 
     def work(self) -> None:
         threading.Thread(target=self.server.serve_forever, args=(POLL_SECONDS,)).start()
@@ -79,6 +83,11 @@ class Listener(Role):
             association.abort()
         for association in list(self._receptions):
             self._close(association)
+
+    def use(self, settings: Settings) -> None:
+        super().use(settings)
+        self.intake.quiet_seconds = settings.node.quiet_seconds
+        self.server.ae.network_timeout = settings.node.idle_seconds
 
     def settle(self) -> None:
         self.intake.settle(self._route)

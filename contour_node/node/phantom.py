@@ -3,7 +3,6 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.export import write_series
@@ -21,11 +20,9 @@ def send_phantoms(settings: Settings, calling_ae: str) -> list[str]:
     if route is None:
         raise ContourNodeError(
             f"Add a first [route:NAME] with called_ae = CONTOUR_QA, template = {TEMPLATE} and "
-            "your destinations, and restart the node."
+            "your destinations, and reload the node."
         )
-    own = settings.node
-    host = "127.0.0.1" if own.bind in ("0.0.0.0", "::") else own.bind
-    node = PeerKeys(ae_title=route.keys.called_ae[0], host=host, port=own.port, tls=own.tls)
+    node = client.own_address(settings, route.keys.called_ae[0])
     patients = [f"QA-PHANTOM-{position}" for position in POSITIONS]
     for position, patient in zip(POSITIONS, patients, strict=True):
         with TemporaryDirectory() as folder:

@@ -5,7 +5,8 @@ from functools import partial
 
 from contour_node.config.settings import Destination, Settings
 from contour_node.node import client
-from contour_node.node.role import HEARTBEAT_SECONDS, Role
+from contour_node.node.alerts import tend_alerts
+from contour_node.node.role import ALERT_SECONDS, HEARTBEAT_SECONDS, Role
 from contour_node.store.outbox import Outbox, Outcome, Parcel
 from contour_node.store.store import Store
 
@@ -17,13 +18,26 @@ class Sender(Role):
         super().__init__(settings, store)
         self._outbox = Outbox(store, owner, settings.node.give_up_hours)
         self._in_hand: dict[str, Parcel] = {}
+        self._served: set[str] = set()
         self._outbox.recover()
+        self.every(ALERT_SECONDS, lambda: tend_alerts(store, self.settings))
         self.every(HEARTBEAT_SECONDS, self._tend_deliveries)
 
     def work(self) -> None:
         _log.info("Ready")
-        destinations = self.settings.destinations.values()
-        self.repeat_until_stopped([partial(self.send_one, each) for each in destinations])
+        self.use(self.settings)
+        self.wait_until_stopped()
+
+    def use(self, settings: Settings) -> None:
+        super().use(settings)
+        self._outbox.give_up_hours = settings.node.give_up_hours
+        for name in settings.destinations.keys() - self._served:
+            self._served.add(name)
+            self.keep_doing(partial(self._serve, name))
+
+    def _serve(self, name: str) -> bool:
+        destination = self.settings.destinations.get(name)
+        return destination is not None and self.send_one(destination)
 
     def send_one(self, destination: Destination) -> bool:
         """Whether a delivery was due."""
@@ -36,7 +50,7 @@ class Sender(Role):
         finally:
             del self._in_hand[destination.name]
         reason = problem and f"{destination.name}: {problem}."
-        self._outbox.finish(parcel, outcome, reason, client.address_of(destination.keys))
+        self._outbox.finish(parcel, outcome, reason, destination.keys.address)
         return True
 
     def _send(self, parcel: Parcel, destination: Destination) -> tuple[Outcome, str]:

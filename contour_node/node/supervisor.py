@@ -12,10 +12,10 @@ from pathlib import Path
 
 from contour_node.config.settings import Settings
 from contour_node.errors import REFUSED, ContourNodeError
-from contour_node.node.process import on_stop_signal, prepare_process
+from contour_node.node.process import STOP_SIGNALS, on_signals, prepare_process, reread
+from contour_node.store.status import NEEDED_ROLES
 from contour_node.store.store import open_store
 
-ROLES = ("listener", "worker", "sender")
 _RESTART_SECONDS = 1.0
 _PR_SET_PDEATHSIG = 1
 _log = logging.getLogger(__name__)
@@ -30,10 +30,18 @@ class _Child:
 
 def supervise(settings: Settings, config_file: Path) -> None:
     prepare_process("node")
-    open_store(settings).engine.dispose()  # migrate once, before the roles start
-    stopping = threading.Event()
-    on_stop_signal(stopping.set)
-    children = {role: _start(role, config_file, is_first=True) for role in ROLES}
+    store, stopping = open_store(settings), threading.Event()  # migrates, before the roles start
+    roles = (*NEEDED_ROLES, *["console"] * settings.has_console)
+    children: dict[str, _Child] = {}
+
+    def reload() -> None:
+        if reread(settings, store, "node"):
+            for child in children.values():
+                child.process.send_signal(signal.SIGHUP)
+
+    on_signals(STOP_SIGNALS, stopping.set)
+    on_signals([signal.SIGHUP], reload)
+    children |= {role: _start(role, config_file, is_first=True) for role in roles}
     try:
         while not stopping.wait(0.1):
             for role, child in children.items():
@@ -67,5 +75,6 @@ def _start(role: str, config_file: Path, is_first: bool) -> _Child:
 
 def _end_with_parent() -> None:
     """An orphaned listener would keep the port from the next supervisor."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # while it is starting
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

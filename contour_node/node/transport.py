@@ -36,7 +36,7 @@ def make_entity(ae_title: str, idle_seconds: float = REPLY_SECONDS) -> AE:
     entity.maximum_pdu_size = OFFERED_PDU_BYTES
     entity.connection_timeout = CONNECT_SECONDS
     entity.acse_timeout = NEGOTIATION_SECONDS
-    entity.dimse_timeout = REPLY_SECONDS
+    entity.dimse_timeout = idle_seconds
     entity.network_timeout = idle_seconds
     return entity
 

@@ -36,12 +36,16 @@ class Worker(Role):
         self._work.take_back_abandoned(also_own=True)
         for route in settings.routes:
             self._pipeline.load_models(settings.template(route.keys.template))
+        self.device = self._pipeline.device_in_use
         self.every(HEARTBEAT_SECONDS, self._tend_leases)
 
     def work(self) -> None:
         _log.info("Ready")
         # With a GPU, a second thread reads and writes one series while the other's is on it.
-        self.repeat_until_stopped([self._next_task, *[self.run_one] * self._pipeline.uses_gpu])
+        if self.device.startswith("cuda"):
+            self.keep_doing(self.run_one)
+        self.keep_doing(self._next_task)
+        self.wait_until_stopped()
         for claim in list(self._claims.values()):
             self._work.hand_back(claim)
 
@@ -86,17 +90,19 @@ class Worker(Role):
         self._work.take_back_abandoned()
 
     def _contour(self, claim: Claim) -> None:
-        started = time.monotonic()
+        settings, started = self.settings, time.monotonic()
         paths = self.store.spool.images(claim.key)
-        series = read_series(paths, self.settings.node.accept_lossy, claim.is_released)
+        series = read_series(paths, settings.node.accept_lossy, claim.is_released)
         if not claim.is_released:
-            require_source_count(self.settings, claim, series)
+            require_source_count(settings, claim, series)
         read = time.monotonic()
-        template = self.settings.template(claim.template)
+        template = settings.template(claim.template)
         result = self._pipeline.contour(series, template)
-        result = replace(result, commissioning=commissioning_status(template, self.settings))
+        result = replace(result, commissioning=commissioning_status(template, settings))
         contoured = time.monotonic()
-        deliveries = [self._pack(claim, result, name, paths) for name in claim.destinations]
+        deliveries = [
+            self._pack(claim, result, name, paths, settings) for name in claim.destinations
+        ]
         summary = {
             "template": result.template,
             "model": result.models,
@@ -113,9 +119,11 @@ class Worker(Role):
         if not self._work.publish(claim, _origin(result, paths), deliveries, summary):
             _log.info("Job %s changed meanwhile, so its result is discarded", claim.job_id)
 
-    def _pack(self, claim: Claim, result: StructureSet, name: str, images: list[Path]) -> Delivery:
+    def _pack(
+        self, claim: Claim, result: StructureSet, name: str, images: list[Path], settings: Settings
+    ) -> Delivery:
         """Encoded once, so that every attempt sends the same bytes."""
-        destination, spool = self.settings.destinations.get(name), self.store.spool
+        destination, spool = settings.destinations.get(name), self.store.spool
         if destination is None:
             reason = f"The destination {name} is no longer configured."
             return Delivery(destination=name, state=State.FAILED, reason=reason)
@@ -142,7 +150,10 @@ def _origin(result: StructureSet, paths: list[Path]) -> Origin:
     scanner = " ".join(filter(None, map(image.text, ("ManufacturerModelName", "StationName"))))
     return Origin(
         digest_of(paths),
-        {structure.name: structure.made_by for structure in result.drawn},
+        {
+            s.name: {"made_by": s.made_by, "volume_cc": s.mask.volume_cc, "warnings": s.warnings}
+            for s in result.structures
+        },
         "".join(f"|{model}" for model in result.models),
         scanner.replace("\0", "") or "an unnamed scanner",
         image.text("FrameOfReferenceUID"),

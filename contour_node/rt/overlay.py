@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from pydicom import dcmread
 
-from contour_node.imaging.geometry import Floats, Geometry
+from contour_node.imaging.geometry import Floats
 from contour_node.imaging.volume import Volume
 from contour_node.rt.reader import Roi, read_rois
 
@@ -53,14 +53,8 @@ def _draw_slice(axes: Axes, volume: Volume, z: int, outlines_yx: list[tuple[Roi,
         )
     axes.set_axis_off()
     axes.set_title(f"slice {z + 1} of {grid.shape[0]}", color="white", fontsize=9)
-    for at, letter in zip((0.0, 0.97), _side_letters(grid), strict=True):
+    for at, letter in zip((0.0, 0.97), grid.side_letters, strict=True):
         axes.text(at, 0.5, letter, color="white", transform=axes.transAxes)
-
-
-def _side_letters(grid: Geometry) -> str:
-    """The patient's directions at the picture's left and right edges."""
-    axis = int(np.abs(grid.x_direction).argmax())
-    return ("RL", "AP", "IS")[axis][:: 1 if grid.x_direction[axis] > 0 else -1]
 
 
 def _color(roi: Roi) -> tuple[float, float, float]:

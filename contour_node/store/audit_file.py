@@ -6,14 +6,15 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from sqlalchemy import select
+from sqlalchemy import select, true
 
 from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_body, next_link
-from contour_node.store.schema import AuditEvent
+from contour_node.store.schema import AuditEvent, Job, SeriesRow
 from contour_node.store.store import Store
 
 LOG_FILE = "audit.log"
@@ -43,6 +44,28 @@ def export_audit(store: Store, rotate_at_bytes: float = math.inf) -> bool:
             path.rename(path.with_name(f"{LOG_FILE}.{events[-1].number:010}"))
             path.touch()
         return bool(events)
+
+
+def find_lines(
+    store: Store,
+    after: int,
+    job_id: int | None,
+    event: str,
+    patient_id: str,
+    since: datetime | None,
+) -> dict[int, str]:
+    """The next batch of matching lines, by number."""
+    own_jobs = select(Job.id).join(SeriesRow).where(SeriesRow.patient_id == patient_id)
+    conditions = [
+        AuditEvent.job_id == job_id if job_id else true(),
+        AuditEvent.event == event if event else true(),
+        AuditEvent.job_id.in_(own_jobs) if patient_id else true(),
+        AuditEvent.at >= since.timestamp() if since else true(),
+    ]
+    query = select(AuditEvent).where(AuditEvent.number > after, *conditions)
+    with store.reading() as session:
+        events = session.scalars(query.order_by(AuditEvent.number).limit(_BATCH))
+        return {each.number or 0: line_of(each) for each in events}
 
 
 def log_files(data_dir: Path) -> list[Path]:

@@ -31,6 +31,8 @@ def back_up(store: Store, target: Path) -> None:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):  # retention may take it meanwhile
                     shutil.copy2(source, copy)
+    for users in store.data_dir.glob("users.json"):
+        shutil.copy2(users, partial)
     copied = Store(partial)
     while export_audit(copied):
         pass

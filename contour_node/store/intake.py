@@ -55,7 +55,7 @@ Router = Callable[[SeriesRow, list[Path]], Assignment | Refusal | None]  # None:
 
 class Intake:
     def __init__(self, store: Store, owner: str, quiet_seconds: float) -> None:
-        self._store, self._owner, self._quiet_seconds = store, owner, quiet_seconds
+        self._store, self._owner, self.quiet_seconds = store, owner, quiet_seconds
 
     def open_feed(self, arrival: Arrival) -> OpenFeed:
         """Before an association's first image of a series. Nothing is sent while a feed is open."""
@@ -160,18 +160,19 @@ class Intake:
             series.broken_at = None
             if is_clean:
                 deliver_again(transaction, job)
+                transaction.record("repeated", job, peer=_peer(series))
         elif is_clean or not job.has_left_the_node or job.images_digest != digest_of(images):
             if job.has_left_the_node and job.images_digest != digest_of(images):
-                transaction.record("alert", job, reason=LATE_IMAGES)
+                transaction.alert(LATE_IMAGES, job)
             job = start_over(transaction, job, "The series was sent again, or images were added.")
         job.instances = len(images)
         series.is_complete = False
         if not series.feeds:
             came_whole = images_brought >= len(images)
-            series.wait_seconds = self._quiet_seconds * (1 if came_whole else PIECEMEAL_FACTOR)
+            series.wait_seconds = self.quiet_seconds * (1 if came_whole else PIECEMEAL_FACTOR)
             series.complete_at = transaction.now + series.wait_seconds
             at_once = series.is_broken or (came_whole and images_brought > 1)
-            series.start_at = transaction.now + (0 if at_once else self._quiet_seconds)
+            series.start_at = transaction.now + (0 if at_once else self.quiet_seconds)
 
     def _settle(self, transaction: Transaction, series: SeriesRow, router: Router) -> None:
         if series.complete_at is None or (series.start_at or 0) > transaction.now:
@@ -233,7 +234,6 @@ def deliver_again(transaction: Transaction, job: Job) -> None:
         for delivery in again:
             delivery.state, delivery.due_at, delivery.first_tried_at = State.SENDING, 0, None
         transaction.move(job, State.SENDING)
-        transaction.record("repeated", job, peer=_peer(job.series))
 
 
 def _announce(transaction: Transaction, job: Job) -> None:

@@ -1,50 +1,97 @@
-"""Jobs as plain values, for people and scripts."""
+"""Jobs and their stories as plain values, for people and scripts."""
 
+from collections import defaultdict
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import select
-from sqlalchemy.orm import joinedload, selectinload
+from sqlalchemy import Select, select, true
 
-from contour_node.store.schema import Job
+from contour_node.errors import ContourNodeError
+from contour_node.store.audit import format_body, parse_line
+from contour_node.store.schema import AuditEvent, Delivery, Job, SeriesRow
 from contour_node.store.states import State
 from contour_node.store.store import Store
 
+_COLUMNS = (
+    Job.id,
+    SeriesRow.uid.label("series_uid"),
+    Job.state,
+    Job.reason,
+    Job.instances,
+    SeriesRow.patient_id,
+    SeriesRow.modality,
+    SeriesRow.calling_ae,
+    SeriesRow.called_ae,
+    Job.route,
+    Job.template,
+    Job.models,
+    Job.created_at.label("received"),
+    SeriesRow.key,
+)
 
-def list_jobs(
-    store: Store, limit: int | None = None, model: str = "", since: datetime | None = None
-) -> list[dict[str, Any]]:
-    """The newest `limit`, oldest first."""
-    newest = select(Job).order_by(Job.id.desc()).limit(limit)
-    if model:
-        newest = newest.where(Job.models.contains(f"|{model} ", autoescape=True))
-    if since:
-        newest = newest.where(Job.created_at >= since.timestamp())
+
+@dataclass(frozen=True)
+class Filter:
+    limit: int | None = None  # the newest so many
+    state: str = ""
+    patient_id: str = ""
+    model: str = ""
+    since: datetime | None = None
+    job_id: int | None = None
+
+    def query(self) -> Select[Any]:
+        wanted = (
+            select(*_COLUMNS)
+            .join(SeriesRow)
+            .where(
+                Job.state == self.state if self.state else true(),
+                SeriesRow.patient_id == self.patient_id if self.patient_id else true(),
+                Job.models.contains(f"|{self.model} ", autoescape=True) if self.model else true(),
+                Job.created_at >= self.since.timestamp() if self.since else true(),
+                Job.id == self.job_id if self.job_id else true(),
+            )
+        )
+        return wanted.order_by(Job.id.desc()).limit(self.limit)
+
+
+def list_jobs(store: Store, wanted: Filter | None = None) -> list[dict[str, Any]]:
+    """Oldest first. Plain rows, since objects for 100,000 jobs would take ten times as long."""
+    query, deliveries = (wanted or Filter()).query(), defaultdict(list)
+    columns = Delivery.job_id, Delivery.destination, Delivery.state, Delivery.rtstruct_uid
+    own = select(*columns).where(Delivery.job_id.in_(select(query.subquery().c.id)))
     with store.reading() as session:
-        jobs = session.scalars(
-            newest.options(joinedload(Job.series), selectinload(Job.deliveries))
-        ).all()
-    return [_describe(job, store) for job in reversed(jobs)]
+        result = session.connection().execute(query)
+        names, rows = list(result.keys()), result.all()
+        for job_id, destination, state, uid in session.connection().execute(
+            own.order_by(Delivery.id)
+        ):
+            deliveries[job_id].append(
+                {"destination": destination, "state": str(state), "rtstruct_uid": uid}
+            )
+    jobs = [dict(zip(names, row, strict=True)) for row in reversed(rows)]
+    for job in jobs:
+        key, job["state"] = job.pop("key"), str(job["state"])
+        job["models"], job["deliveries"] = job["models"].split("|")[1:], deliveries[job["id"]]
+        job["received"] = datetime.fromtimestamp(job["received"], UTC).isoformat(timespec="seconds")
+        if job["state"] == State.RECEIVING:
+            job["instances"] = len(store.spool.images(key))
+    return jobs
 
 
-def _describe(job: Job, store: Store) -> dict[str, Any]:
-    is_growing = job.state == State.RECEIVING
-    return {
-        "id": job.id,
-        "series_uid": job.series.uid,
-        "state": str(job.state),
-        "reason": job.reason,
-        "instances": len(store.spool.images(job.series.key)) if is_growing else job.instances,
-        "patient_id": job.series.patient_id,
-        "modality": job.series.modality,
-        "calling_ae": job.series.calling_ae,
-        "called_ae": job.series.called_ae,
-        "route": job.route,
-        "template": job.template,
-        "models": job.models.split("|")[1:],
-        "received": datetime.fromtimestamp(job.created_at, UTC).isoformat(timespec="seconds"),
-        "deliveries": [
-            {"destination": d.destination, "state": str(d.state), "rtstruct_uid": d.rtstruct_uid}
-            for d in job.deliveries
-        ],
-    }
+def job_story(store: Store, job_id: int) -> dict[str, Any]:
+    if not (found := list_jobs(store, Filter(job_id=job_id))):
+        raise ContourNodeError(f"There is no job {job_id}.")
+    with store.reading() as session:
+        events = session.scalars(
+            select(AuditEvent).filter_by(job_id=job_id).order_by(AuditEvent.id)
+        )
+        timeline = [
+            parse_line(format_body(e.at, e.event, e.details, e.number or 0)) for e in events
+        ]
+        structures = session.get_one(Job, job_id).structures
+    shown = [
+        {k: v for k, v in e.items() if k not in ("job", "patient_id", "series_uid", "n")}
+        for e in timeline
+    ]
+    return found[0] | {"structures": structures, "timeline": shown}

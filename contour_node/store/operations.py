@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_details
-from contour_node.store.intake import start_over
+from contour_node.store.intake import Assignment, deliver_again, queue, start_over
 from contour_node.store.schema import AuditEvent, Job
 from contour_node.store.states import MOVES, State
 from contour_node.store.store import Store, Transaction
@@ -41,8 +41,26 @@ def cancel(store: Store, job_id: int, operator: str) -> None:
         store.spool.discard_images(job.series.key)
 
 
-def record_start(store: Store, owner: str, settings_digest: str, version: str) -> None:
-    """A role's start, and the settings if they are not those last recorded."""
+def resend(store: Store, job_id: int, operator: str) -> None:
+    with _acting(store, job_id, {State.DELIVERED}, "resent", operator) as (transaction, job):
+        folder = store.spool.folder(job.series.key)
+        if not all((folder / name).exists() for each in job.deliveries for name in each.files):
+            raise ContourNodeError(f"The images that job {job_id} forwards have been deleted.")
+        deliver_again(transaction, job)
+
+
+def rerun(store: Store, job_id: int, template: str, operator: str) -> None:
+    """With another template, or today's version of its own, for the same destinations."""
+    states = {State.DELIVERED, State.HELD, State.FAILED}
+    with _acting(store, job_id, states, "rerun", operator) as (transaction, job):
+        if job.series.is_broken or not job.destinations:
+            raise ContourNodeError(f"Job {job_id} was interrupted or never routed: see `release`.")
+        assignment = Assignment(job.route, template or job.template, job.destinations, job.priority)
+        queue(transaction, _run_again(store, transaction, job), assignment)
+
+
+def record_settings(store: Store, settings_digest: str, version: str) -> None:
+    """Unless they are those last recorded."""
     with store.writing() as transaction:
         configured = select(AuditEvent.details).filter_by(job_id=None, event="configured")
         about = {"settings_sha256": settings_digest, "version": version}
@@ -50,7 +68,6 @@ def record_start(store: Store, owner: str, settings_digest: str, version: str) -
             configured.order_by(AuditEvent.id.desc()).limit(1)
         ) != format_details(about):
             transaction.record("configured", None, **about)
-        transaction.record("started", role=owner)
 
 
 @contextmanager
@@ -72,8 +89,10 @@ def _acting(
         yield transaction, job
 
 
-def _run_again(store: Store, transaction: Transaction, job: Job) -> None:
+def _run_again(store: Store, transaction: Transaction, job: Job) -> Job:
     if not (images := store.spool.images(job.series.key)):
         raise ContourNodeError(f"The images of job {job.id} have been deleted: send them again.")
-    start_over(transaction, job, "An operator asked for it again.").instances = len(images)
+    job = start_over(transaction, job, "An operator asked for it again.")
+    job.instances = len(images)
     job.series.start_at, job.series.complete_at = None, job.series.complete_at or transaction.now
+    return job

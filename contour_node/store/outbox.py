@@ -33,7 +33,7 @@ class Parcel:
 
 class Outbox:
     def __init__(self, store: Store, owner: str, give_up_hours: float) -> None:
-        self._store, self._owner, self._give_up_hours = store, owner, give_up_hours
+        self._store, self._owner, self.give_up_hours = store, owner, give_up_hours
 
     def claim(self, destination: str) -> Parcel | None:
         due = _waiting().where(
@@ -106,9 +106,9 @@ class Outbox:
         delivery.due_at = now + min(2 ** min(delivery.attempts - 1, 10), MAX_BACKOFF_SECONDS)
         if outcome == Outcome.ALTERED:
             delivery.state = State.HELD
-        elif now - (delivery.first_tried_at or now) > self._give_up_hours * 3600:
+        elif now - (delivery.first_tried_at or now) > self.give_up_hours * 3600:
             delivery.state = State.FAILED
-            delivery.reason += f" It was tried for {self._give_up_hours:g} hours."
+            delivery.reason += f" It was tried for {self.give_up_hours:g} hours."
 
     def _is_current(self, transaction: Transaction, job: Job) -> bool:
         """The last look before sending: the spool must hold what the result was made from."""

@@ -86,7 +86,7 @@ class Job(Base):
     owner: Mapped[str] = mapped_column(default="")
     alive_at: Mapped[float] = mapped_column(default=0)
     images_digest: Mapped[str] = mapped_column(default="")  # what the result was made from
-    made_by: Mapped[dict[str, Any]] = mapped_column(default=dict)  # by structure, as they were sent
+    structures: Mapped[dict[str, Any]] = mapped_column(default=dict)  # in the order of the result
     models: Mapped[str] = mapped_column(default="")
     scanner: Mapped[str] = mapped_column(default="")
     frame_of_reference_uid: Mapped[str] = mapped_column(default="", index=True)
@@ -125,6 +125,20 @@ class Delivery(Base):
     owner: Mapped[str] = mapped_column(default="")
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
+
+    @property
+    def rtstruct_file(self) -> str:
+        return next(name for name in self.files if name.startswith("results"))
+
+
+class Alert(Base):
+    __tablename__ = "alerts"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    text: Mapped[str]
+    condition: Mapped[str] = mapped_column(default="", index=True)  # while it lasts
+    is_mailed: Mapped[bool] = mapped_column(default=False, index=True)
+    is_posted: Mapped[bool] = mapped_column(default=False, index=True)
 
 
 class Review(Base):

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from contour_node.config.settings import Settings
 from contour_node.store.audit import format_details
 from contour_node.store.database import open_database
-from contour_node.store.schema import AuditEvent, Job, SeriesRow
+from contour_node.store.schema import Alert, AuditEvent, Job, SeriesRow
 from contour_node.store.spool import Spool
 from contour_node.store.states import DONE, MOVES, State
 
@@ -49,6 +49,13 @@ class Transaction:
         job.series.done_at = self.now if state in DONE else None
         if state in (State.HELD, State.FAILED, State.IGNORED, State.SUPERSEDED):
             self.record(state, job, reason=reason)
+        if state in (State.HELD, State.FAILED):  # the reason may quote the images, so it stays here
+            self.session.add(Alert(text=f"Job {job.id} is {state}: see `contour-node jobs show`."))
+
+    def alert(self, text: str, job: Job | None = None, condition: str = "") -> None:
+        """The text must say nothing of a patient."""
+        self.record("alert", job, reason=text)
+        self.session.add(Alert(text=f"Job {job.id}: {text}" if job else text, condition=condition))
 
 
 class Store:

@@ -34,7 +34,7 @@ class Origin:
     """What a result was made from: columns of its job."""
 
     images_digest: str
-    made_by: dict[str, str] = field(default_factory=dict)
+    structures: dict[str, Any] = field(default_factory=dict)
     models: str = ""
     scanner: str = ""
     frame_of_reference_uid: str = ""

@@ -25,6 +25,8 @@ SECTIONS = {
         sections.RouteKeys,
         "`[route:NAME]`, also with [`match.KEYWORD`](connecting.md#routes)",
     ),
+    "alerts": (sections.AlertKeys, "`[alerts]`"),
+    "console": (sections.ConsoleKeys, "`[console]`; without this section there is no console"),
     "template": (
         sections.TemplateKeys,
         "`[template:NAME]`, with the keys under [Templates](templates.md)",

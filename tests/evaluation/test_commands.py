@@ -127,7 +127,7 @@ def test_commissioning_holds_until_something_changes(cohort, tmp_path):
 
     def status():
         contour_node("contour", case, "-t", "body", "-o", tmp_path / "out.dcm", "-c", config)
-        (route,) = as_json("status", "-c", config)
+        (route,) = as_json("status", "-c", config)["routes"]
         assert route["commissioning"].encode() in (tmp_path / "out.dcm").read_bytes()
         return route["commissioning"]
 

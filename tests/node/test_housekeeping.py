@@ -104,5 +104,5 @@ def test_files_without_rows_and_rows_without_files_end_visibly(make_node, ct_fil
 
 def test_a_change_of_settings_is_recorded_once(node):
     for digest in ("a", "a", "b", "a"):
-        operations.record_start(node.store, "listener", digest, "1")
+        operations.record_settings(node.store, digest, "1")
     assert [event["settings_sha256"] for event in node.events("configured")] == ["a", "b", "a"]

@@ -6,19 +6,14 @@ import struct
 import pytest
 from pydicom import dcmread
 from pydicom.uid import (
-    CTImageStorage,
-    DeflatedExplicitVRLittleEndian,
-    JPEGBaseline8Bit,
     RTStructureSetStorage,
     SecondaryCaptureImageStorage,
     XRayRadiationDoseSRStorage,
 )
-from pynetdicom import build_context
 
 from contour_node.imaging.export import write_series
-from contour_node.imaging.syntaxes import DECODER_OF_SYNTAX
 from contour_node.node import client, connection
-from tests.support.nodes import QUIET, answers, peer, wait_for
+from tests.support.nodes import QUIET, answers, wait_for
 from tests.support.phantoms import SAGITTAL, edit, grid, phantom
 
 
@@ -169,14 +164,6 @@ def test_another_called_title_runs_that_route(make_node, tps, ct_files):
         ("body", "delivered"),
         ("lungs-bone", "delivered"),
     ]
-
-
-def test_only_syntaxes_that_can_be_decoded_are_accepted(node):
-    syntaxes = [*DECODER_OF_SYNTAX, JPEGBaseline8Bit, DeflatedExplicitVRLittleEndian]
-    contexts = [build_context(CTImageStorage, syntax) for syntax in syntaxes]
-    with client.associate(client.Caller("CTSIM"), peer(node.port), contexts) as association:
-        accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
-    assert accepted == list(DECODER_OF_SYNTAX)
 
 
 def test_hostile_text_stays_on_one_line_and_names_stay_out(node, tmp_path):

@@ -4,7 +4,7 @@ from sqlalchemy import insert
 
 from contour_node.store.audit_file import export_audit
 from contour_node.store.intake import Arrival, Assignment, Intake
-from contour_node.store.listing import list_jobs
+from contour_node.store.listing import Filter, list_jobs
 from contour_node.store.outbox import Outbox, Outcome
 from contour_node.store.retention import delete_old_images
 from contour_node.store.schema import Delivery, Job, SeriesRow
@@ -45,4 +45,4 @@ def one_job(store, uid):
     outbox.fail_unknown(["tps"])
     delete_old_images(store, 7)
     export_audit(store)
-    assert list_jobs(store, limit=1)[0]["state"] == "delivered"
+    assert list_jobs(store, Filter(limit=1))[0]["state"] == "delivered"

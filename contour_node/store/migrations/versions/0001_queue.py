@@ -9,6 +9,19 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "alerts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("condition", sa.Text(), nullable=False),
+        sa.Column("is_mailed", sa.Boolean(), nullable=False),
+        sa.Column("is_posted", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_alerts_condition"), "alerts", ["condition"], unique=False)
+    op.create_index(op.f("ix_alerts_is_mailed"), "alerts", ["is_mailed"], unique=False)
+    op.create_index(op.f("ix_alerts_is_posted"), "alerts", ["is_posted"], unique=False)
+    op.create_table(
         "audit_events",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
@@ -78,7 +91,7 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("alive_at", sa.Double(), nullable=False),
         sa.Column("images_digest", sa.Text(), nullable=False),
-        sa.Column("made_by", sa.JSON(), nullable=False),
+        sa.Column("structures", sa.JSON(), nullable=False),
         sa.Column("models", sa.Text(), nullable=False),
         sa.Column("scanner", sa.Text(), nullable=False),
         sa.Column("frame_of_reference_uid", sa.Text(), nullable=False),

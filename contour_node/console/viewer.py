@@ -1,0 +1,69 @@
+"""One slice of a job with its contours, without reading the whole volume."""
+
+import base64
+from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from pydicom import dcmread
+
+from contour_node.imaging.geometry import Geometry
+from contour_node.imaging.image import Frame, Image
+from contour_node.imaging.pixels import decode
+from contour_node.imaging.stack import stack_frames
+from contour_node.rt.reader import read_rois
+
+WINDOWS_HU = {
+    "soft tissue": (-160, 240),
+    "bone": (-450, 1050),
+    "lung": (-1350, 150),
+    "brain": (0, 80),
+}
+
+
+@dataclass(frozen=True)
+class Outline:
+    name: str
+    color: str
+    points: str
+
+
+@dataclass(frozen=True)
+class Viewer:
+    frames: list[Frame]
+    geometry: Geometry
+    outlines: dict[int, list[Outline]]  # by slice
+
+    @property
+    def busiest_slice(self) -> int:
+        names = {z: len({each.name for each in own}) for z, own in sorted(self.outlines.items())}
+        busiest = [z for z, count in names.items() if count == max(names.values())]
+        return busiest[len(busiest) // 2] if busiest else len(self.frames) // 2
+
+    def picture(self, z: int, window: str) -> str:
+        frame = self.frames[z]
+        values = next(islice(decode(frame.image, frame.image.frames()), frame.index, None))
+        is_ct = frame.image.modality == "CT"
+        low, high = WINDOWS_HU[window] if is_ct else (0, max(float(np.percentile(values, 99.5)), 1))
+        grey, file = np.interp(values, (low, high), (0, 255)).astype(np.uint8), BytesIO()
+        PIL.Image.fromarray(grey).save(file, "png", compress_level=1)
+        return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@lru_cache(maxsize=4)
+def viewer_for(images: tuple[Path, ...], rtstruct: Path | None) -> Viewer:
+    """Raises HoldError where the images are not one volume."""
+    slices = [image for image in map(Image.read, images) if not image.is_localizer]
+    frames, geometry = stack_frames([frame for image in slices for frame in image.frames()])
+    outlines: dict[int, list[Outline]] = {}
+    for roi in read_rois(dcmread(rtstruct)) if rtstruct else []:
+        for index in map(geometry.to_index, roi.outlines_lps):
+            points = "%.1f,%.1f " * len(index) % tuple((index[:, :0:-1] + 0.5).ravel().tolist())
+            outlines.setdefault(round(index[0, 0]), []).append(
+                Outline(roi.name, f"#{bytes(roi.color).hex()}", points)
+            )
+    return Viewer(frames, geometry, outlines)

@@ -1,0 +1,139 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from contour_node.console.pages import make_app
+from contour_node.console.users import FREE_TRIES, LOCK_SECONDS, Users
+from contour_node.imaging.export import write_series
+from contour_node.node import client
+from contour_node.node.stand_in import StandIn, free_port
+from tests.support.nodes import QUIET, RunningNode, SteppedNode, peer, wait_for
+from tests.support.phantoms import phantom
+from tests.support.tools import contour_node, tool
+
+PASSWORD = "correct horse"
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+def site(tmp_path, ct_files):
+    node = SteppedNode(tmp_path, free_port())
+    node.push(ct_files, abort=True)
+    node.advance(QUIET)
+    Users(node.data_dir).set_password("kim", PASSWORD)
+    yield node, make_app(node.store, lambda: node.settings).test_client()
+    node.close()
+
+
+def token(browser, page="/login"):
+    return re.search(r'name="token" value="(\w+)"', browser.get(page).text)[1]
+
+
+def log_in(browser, password=PASSWORD):
+    return browser.post(
+        "/login", data={"token": token(browser), "name": "kim", "password": password}
+    ).status_code
+
+
+def test_nothing_about_a_patient_is_shown_without_a_login(site):
+    node, browser = site
+    for page in ("/", "/jobs/1", "/jobs/1/slice", "/destinations", "/monitoring"):
+        assert browser.get(page).location == "/login"
+    assert browser.post("/jobs/1/release", data={"token": token(browser)}).location == "/login"
+    assert 'contour_node_jobs{state="held"} 1.0' in (metrics := browser.get("/metrics").text)
+    assert "SYNTHETIC" not in metrics + browser.get("/healthz").text
+    assert (browser.get("/healthz").status_code, node.job()["state"]) == (503, "held")
+    assert PASSWORD not in (node.data_dir / "users.json").read_text()
+
+
+def test_an_action_needs_the_forms_token(site):
+    node, browser = site
+    before = token(browser)
+    log_in(browser)
+    for data in ({}, {"token": before}, {"token": "é"}):
+        assert browser.post("/jobs/1/release", data=data).status_code == 400
+    browser.post("/jobs/1/release", data={"token": token(browser, "/")})
+    assert node.events("released")[0]["operator"] == "kim"
+
+
+def test_guessing_is_throttled(site):
+    node, browser = site
+    assert [log_in(browser, "guess") for _ in range(FREE_TRIES)] == [401] * FREE_TRIES
+    assert log_in(browser) == 429
+    node.clock.now += LOCK_SECONDS
+    assert (log_in(browser), len(node.events("denied"))) == (302, FREE_TRIES)
+
+
+@pytest.mark.parametrize("ending", ["logout", "removal", "time"])
+def test_a_login_ends(site, ending):
+    node, browser = site
+    log_in(browser)
+    cookie = browser.get_cookie("session").value
+    assert browser.get("/jobs/1").status_code == 200
+    if ending == "logout":
+        browser.post("/logout", data={"token": token(browser, "/")})
+    elif ending == "removal":
+        Users(node.data_dir).remove("kim")
+    else:
+        node.clock.now += 9 * 3600
+    browser.set_cookie("session", cookie)
+    assert browser.get("/jobs/1").status_code == 302
+
+
+def test_in_a_real_browser(tmp_path, head):
+    chromium, tps, port = tool("chromium"), StandIn(), free_port()
+    pictures = Path(os.environ.get("CONTOUR_NODE_SCREENSHOTS", tmp_path))
+    sections = (
+        f"[console]\nport={port}\n[route:hn]\ncalled_ae=HN\ntemplate=head-neck\ndestinations=tps"
+    )
+    with (
+        RunningNode(tmp_path, tps.port, quiet=0.2, sections=sections) as node,
+        sync_playwright() as driver,
+    ):
+        wait_for(lambda: len(node.events("started")) == 4)
+        typed = {"input": f"{PASSWORD}\n" * 2, "start_new_session": True}
+        assert contour_node("user", "add", "physicist", "-c", node.config, **typed).returncode == 0
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        page = driver.chromium.launch(executable_path=chromium, args=flags).new_page(
+            viewport={"width": 1280, "height": 760}
+        )
+        faults = []
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("dialog", lambda dialog: faults.append("a script ran"))
+        page.goto(f"http://127.0.0.1:{port}/")
+        page.get_by_label("Name").fill("physicist")
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Log in").click()
+        caller = client.Caller("CTSIM")
+        client.push(
+            caller, peer(node.port, "HN"), write_series(head, tmp_path / "head", PatientID="DEMO")
+        )
+        short = write_series(phantom(), tmp_path / "ct", PatientID=HOSTILE, ImagesInAcquisition=99)
+        client.push(caller, peer(node.port), short)
+        expect(page.locator("td .held")).to_be_visible(timeout=120_000)
+        expect(page.get_by_role("cell", name=HOSTILE)).to_be_visible()
+        page.screenshot(path=pictures / "queue.png")
+        page.get_by_role("link", name="2", exact=True).click()
+        page.get_by_role("button", name="Release").click()
+        wait_for(lambda: len(node.events("delivered")) == 2)
+
+        page.goto(f"http://127.0.0.1:{port}/jobs/1")
+        assert page.locator("polygon").count() > 4
+        page.screenshot(path=pictures / "console.png")
+        soft = page.locator("image").get_attribute("href")
+        page.get_by_label("Window").select_option("bone")
+        expect(page.locator("image")).not_to_have_attribute("href", soft)
+        page.get_by_role("slider").fill("3")
+        expect(page.locator(".sides")).to_contain_text("slice 4 of")
+        for name, text in (("Destinations", "TPS@127.0.0.1"), ("Monitoring", "No approved")):
+            page.get_by_role("link", name=name).click()
+            expect(page.locator("main")).to_contain_text(text)
+        assert page.request.get(f"http://127.0.0.1:{port}/healthz").ok
+    tps.close()
+    assert faults == []
+    assert {(e["operator"], e.get("job")) for e in node.events("viewed")} == {
+        ("physicist", j) for j in (None, "1", "2")
+    }
