@@ -14,6 +14,7 @@ NAMES = (
     "total_segmentator",
     "nnunet",
     "long_scan",
+    "corners",
 )
 
 if __name__ == "__main__":

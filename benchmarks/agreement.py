@@ -45,7 +45,9 @@ def cases(home, steps, width, scale):
     def published(task, image, *spacings):
         plain = old_architecture(width, 2)
         models = [
-            published_stand_in(home, name, plain, spacing, [32, 48, 48], steps)
+            published_stand_in(
+                home, name, plain, spacing, [32, 48, 48], steps * (4 if image == "head" else 1)
+            )
             for group, spacing in spacings
             for name in members(group)
         ]

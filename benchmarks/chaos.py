@@ -19,7 +19,7 @@ def footprint(chaos):
             int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024,
             len(list(Path(f"/proc/{pid}/fd").iterdir())),
         )
-        for role, pid in chaos.roles().items()
+        for role, pid in chaos.node.roles().items()
     }
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 
 from tests.support.scans import ROOT, Scans
@@ -12,6 +11,14 @@ from tests.support.scans import ROOT, Scans
 PEERS = ROOT / ".venv-peers" / "bin"
 SCRATCH = ROOT / "build" / "bench"
 OURS = (sys.executable, "-m", "contour_node")
+
+# A child's peak memory starts from its parent's, so a small process starts the command.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 976562)
+"""
 
 scans = Scans(SCRATCH / "scans")
 
@@ -22,7 +29,7 @@ class Cost:
     peak_gb: float
 
     def __str__(self):
-        return f"{self.seconds:.1f} s, {self.peak_gb:.2f} GB"
+        return f"{self.seconds:.{1 if self.seconds >= 1 else 2}f} s, {self.peak_gb:.2f} GB"
 
 
 def environment(home):
@@ -50,16 +57,16 @@ def ask_peer(job, calls, home=SCRATCH):
 
 def measure(*command, home=SCRATCH):
     """Wall time, and the peak memory of the command's largest process."""
-    log = SCRATCH / "last-command.log"
-    with log.open("w") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), env=environment(home), stdout=output, stderr=output
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(log.read_text()[-3000:])
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9)
+    done = subprocess.run(
+        [sys.executable, "-c", _STOPWATCH, *map(str, command)],
+        env=environment(home),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr[-3000:])
+    return Cost(*map(float, done.stdout.split()))
 
 
 def compare(what, ours, peer, theirs):

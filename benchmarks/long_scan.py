@@ -11,19 +11,16 @@ from contour_node.imaging.volume import Volume
 SLICES = 1000
 
 
-def write_long_scan():
+def write_scan(folder, slices):
+    """The pelvis, stretched over 800 mm at most."""
     pelvis = scans.series("pelvis-raystation").volume.values_zyx
-    values = pelvis[np.linspace(0, len(pelvis) - 1, SLICES).round().astype(int)]
-    write_series(
-        Volume(values, Geometry.regular(values.shape, (0.8, 1, 1)), "CT"), SCRATCH / "long"
-    )
+    values = pelvis[np.linspace(0, len(pelvis) - 1, slices).round().astype(int)]
+    grid = Geometry.regular(values.shape, (min(2.5, 800 / slices), 1, 1))
+    return write_series(Volume(values, grid, "CT"), folder)
 
 
 def main():
     prepared(fast_model(), "fast", "totalsegmentator")
-    write_long_scan()
-    for template in ("body", "fast"):
-        cost = measure(
-            *OURS, "contour", SCRATCH / "long", "-t", template, "-o", SCRATCH / "ours.dcm"
-        )
-        print(f"{SLICES} slices, template {template}: {cost}", flush=True)
+    write_scan(SCRATCH / "long", SLICES)
+    cost = measure(*OURS, "contour", SCRATCH / "long", "-t", "fast", "-o", SCRATCH / "ours.dcm")
+    print(f"{SLICES} slices and 117 classes: {cost}", flush=True)

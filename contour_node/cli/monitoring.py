@@ -20,7 +20,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
     from contour_node.config.settings import load_settings
     from contour_node.store.status import read_status
 
-    settings = load_settings(config, to_serve=True)
+    settings = load_settings(config)
     templates = {route.name: settings.template(route.keys.template) for route in settings.routes}
     routes = [
         {"route": route, "template": own.name, "commissioning": commissioning_status(own, settings)}
@@ -50,7 +50,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
             list(map(asdict, now.destinations)), ("name", "address", "waiting", "problem"), False
         )
         print()
-    print_rows(routes, routes[0], as_json=False)
+    print_rows(routes, ("route", "template", "commissioning"), as_json=False)
 
 
 def report(

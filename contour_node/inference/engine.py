@@ -15,7 +15,7 @@ from contour_node.catalogue.manifest import Manifest, Region
 from contour_node.imaging.geometry import Box, Geometry
 from contour_node.imaging.volume import Volume
 from contour_node.inference.decoding import decode, label_map
-from contour_node.inference.device import choose_device, keep_freed_memory
+from contour_node.inference.device import choose_device, keep_freed_memory, return_freed_memory
 from contour_node.inference.guard import Found
 from contour_node.inference.network import UNet
 from contour_node.inference.nnunet_preparation import prepare_nnunet
@@ -144,6 +144,7 @@ class Engine:
         finally:
             for network in networks:
                 network.to(_CPU)
+            return_freed_memory()
 
 
 def _is_air(body: Mask, tile: Geometry) -> bool:

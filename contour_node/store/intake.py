@@ -162,7 +162,7 @@ class Intake:
                 deliver_again(transaction, job)
                 transaction.record("repeated", job, peer=_peer(series))
         elif is_clean or not job.has_left_the_node or job.images_digest != digest_of(images):
-            if job.has_left_the_node and job.images_digest != digest_of(images):
+            if job.has_left_the_node and len(images) > job.instances:
                 transaction.alert(LATE_IMAGES, job)
             job = start_over(transaction, job, "The series was sent again, or images were added.")
         job.instances = len(images)

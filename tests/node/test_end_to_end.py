@@ -73,21 +73,15 @@ def test_a_pushed_ct_comes_back_as_an_rtstruct(template, scans, tmp_path):
 
 def test_dead_roles_are_restarted_and_only_the_worker_has_torch(tmp_path, tps, ct_files):
     with RunningNode(tmp_path, tps.port, quiet=0.2, sections=HEAD_NECK) as node:
-        pid = node.process.pid
-
-        def children():
-            return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-
-        first = children()
+        first = set(wait_for(lambda: len(roles := node.roles()) == 3 and roles).values())
         for child in first:
-            os.kill(int(child), signal.SIGKILL)
-        wait_for(lambda: len(set(children()) - set(first)) == 3 and answers(node.port))
+            os.kill(child, signal.SIGKILL)
+        wait_for(lambda: len(set(node.roles().values()) - first) == 3 and answers(node.port))
         client.push(client.Caller("CTSIM"), peer(node.port), ct_files)
         wait_for(lambda: tps.received)
         has_torch = {
-            Path(f"/proc/{child}/cmdline").read_text().split("\0")[-2]: "libtorch"
-            in Path(f"/proc/{child}/maps").read_text()
-            for child in children()
+            role: "libtorch" in Path(f"/proc/{pid}/maps").read_text()
+            for role, pid in node.roles().items()
         }
     assert has_torch == {"listener": False, "worker": True, "sender": False}
     assert node.process.returncode == 0

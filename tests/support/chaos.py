@@ -9,7 +9,6 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from io import BytesIO
-from pathlib import Path
 
 from pydicom import dcmread
 
@@ -76,12 +75,6 @@ class Chaos:
             list(pushes)
         wait_for(self._is_settled, 300)
 
-    def roles(self):
-        pid = self.node.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        commands = {int(c): Path(f"/proc/{c}/cmdline").read_text().split("\0") for c in children}
-        return {words[-2]: child for child, words in commands.items() if "--role" in words}
-
     def check(self):
         by_series = defaultdict(set)
         for content in self.received:
@@ -143,7 +136,7 @@ class Chaos:
             lambda: sum(role in e["role"] for e in self.node.events("started")) > self.faults[role]
         )
         time.sleep(self._chance.uniform(0, 0.4))
-        os.kill(self.roles()[role], signal.SIGKILL)
+        os.kill(self.node.roles()[role], signal.SIGKILL)
         self.faults[role] += 1
 
     def _is_settled(self):

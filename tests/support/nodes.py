@@ -5,7 +5,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from contour_node.config.sections import DestinationKeys
 from contour_node.config.settings import load_settings
@@ -162,6 +163,15 @@ class RunningNode(_Configured):
     def __exit__(self, *_):
         self.process.terminate()
         self.process.wait()
+
+    def roles(self):
+        pid = self.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        commands = {}
+        for child in children:
+            with suppress(OSError):  # it has just died
+                commands[int(child)] = Path(f"/proc/{child}/cmdline").read_text().split("\0")
+        return {words[-2]: child for child, words in commands.items() if "--role" in words}
 
     def jobs(self):
         return json.loads(contour_node("jobs", "-c", self.config, "--json").stdout)
