@@ -60,7 +60,7 @@ def explain(
             if route is chosen:
                 break
         else:
-            rows.append({"series_uid": uid, "route": None, "verdict": "ignored"})
+            rows.append({"series_uid": uid, "route": "", "verdict": "ignored"})
     print_rows(rows, ("series_uid", "route", "verdict"), as_json)
 
 

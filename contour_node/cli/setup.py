@@ -24,7 +24,8 @@ def init(
     data_dir: Annotated[Path, typer.Option(help="Relative to the file.")] = Path("var"),
 ) -> None:
     """Write a commented INI file to start from."""
-    from contour_node.config.settings import is_loopback, load_settings
+    from contour_node.config.consistency import is_loopback
+    from contour_node.config.settings import load_settings
 
     scanner, tps = re.fullmatch(r"(.+)@(.+)", source), re.fullmatch(r"(.+)@(.+):(\d+)", destination)
     if not (scanner and tps):

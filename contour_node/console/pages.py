@@ -29,7 +29,7 @@ _JOB = "/jobs/<int(min=1, max=2147483647):job_id>"
 def make_app(store: Store, settings: Callable[[], Settings]) -> Flask:
     app, pages = Flask(__name__), _Pages(store, settings)
     require_login(app, store, settings().console.https_proxy)
-    for rule, view in {
+    views: dict[str, Callable[..., ResponseReturnValue]] = {
         "/": pages.queue,
         _JOB: pages.job,
         f"{_JOB}/slice": pages.slice,
@@ -37,7 +37,8 @@ def make_app(store: Store, settings: Callable[[], Settings]) -> Flask:
         "/monitoring": pages.monitoring,
         "/healthz": pages.healthz,
         "/metrics": pages.metrics,
-    }.items():
+    }
+    for rule, view in views.items():
         app.add_url_rule(rule, view_func=view)
     app.add_url_rule(f"{_JOB}/<any(retry, release):action>", view_func=pages.act, methods=["POST"])
     return app

@@ -3,7 +3,7 @@
 import logging
 import threading
 
-import waitress
+from waitress.server import create_server
 
 from contour_node.config.settings import Settings
 from contour_node.console.pages import make_app
@@ -21,7 +21,7 @@ class Console(Role):
             raise ContourNodeError(f"{settings.file} has no [console] section.")
         app, keys = make_app(store, lambda: self.settings), settings.console
         try:
-            self.server = waitress.create_server(
+            self.server = create_server(
                 app, host=keys.bind, port=keys.port, max_request_body_size=_MAX_REQUEST_BYTES
             )
         except (OSError, ValueError) as error:

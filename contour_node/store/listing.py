@@ -40,7 +40,7 @@ class Filter:
     since: datetime | None = None
     job_id: int | None = None
 
-    def query(self) -> Select[Any]:
+    def query(self) -> Select[*tuple[Any, ...]]:
         wanted = (
             select(*_COLUMNS)
             .join(SeriesRow)
