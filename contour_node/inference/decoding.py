@@ -97,7 +97,8 @@ class _Slab:
         """nnU-Net's models: each voxel has one class."""
         if not recipe.region_classes:
             # Less the winner's, which leaves the order alone and makes 0 the mark of a win.
-            self.logits.sub_(self.logits.amax(-1, keepdim=True))
+            for plane in self.logits:
+                plane.sub_(plane.float().amax(-1, keepdim=True).half())
         boxes = self._boxes(self.logits.amax(0) >= 0)
         class_of = recipe.region_classes or range(recipe.outputs)
         wanted = {value for label in labels for value in label.classes}

@@ -11,7 +11,7 @@ from itertools import combinations, product
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import conv2d, pad
 
 from contour_node.catalogue.manifest import Ints, Manifest
 from contour_node.imaging.geometry import Box
@@ -143,20 +143,26 @@ class _Blender:
         ]
 
     def _logits(self, features: list[Tensor]) -> Tensor:
+        """As a batch of planes: given a single plane, a 3D convolution leaves channels-last."""
         first, *others = (
-            network.head(own.float().contiguous(memory_format=torch.channels_last_3d))
+            conv2d(own[0].movedim(0, 1).float(), network.head.weight[:, :, 0], network.head.bias)
             for network, own in zip(self._networks, features, strict=True)
         )
-        logits: Tensor = sum(others, first) / len(features) if others else first
-        return logits[0].movedim(0, -1)
+        return (sum(others, first) / len(features) if others else first).movedim(1, -1)
 
     def _add(self, totals: Tensor, features: list[Tensor]) -> None:
         step = max(1, _CHUNK_VALUES * (64 if totals.is_cuda else 1) // totals[0].numel())
         for start in range(0, len(totals), step):
             planes = slice(start, start + step)
             chunk = [each[:, :, planes] for each in features]
-            output = chunk[0][0].movedim(0, -1).float() if self._head_last else self._logits(chunk)
-            totals[planes] = (output.to(totals.device) * self._weights[planes]).add_(totals[planes])
+            output = (
+                chunk[0][0].movedim(0, -1).to(torch.float32, copy=True)
+                if self._head_last
+                else self._logits(chunk)
+            )
+            # Mixing the two precisions in one operation is several times slower.
+            output = output.to(totals.device).mul_(self._weights[planes].float())
+            totals[planes] = output.add_(totals[planes].float())
 
     def _finish(
         self, totals: Tensor, weights: Tensor, planes: range, inside: Box

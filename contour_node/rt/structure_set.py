@@ -36,7 +36,9 @@ class StructureSet:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{each.name} {warning}" for each in self.structures for warning in each.warnings]
+        """Those about empty structures come last, since a large template can have a hundred."""
+        ordered = sorted(self.structures, key=lambda each: not each.mask)
+        return [f"{each.name} {warning}" for each in ordered for warning in each.warnings]
 
     @property
     def notes(self) -> list[str]:

@@ -74,8 +74,8 @@ def describe(result: StructureSet) -> str:
         "" if grid.is_axial else "Contours are not in the axial plane",
         "Automatic contours, to be reviewed",
         ", ".join(filter(None, (f"Template {result.template}", result.commissioning))),
-        f"CHECK: {'; '.join(result.warnings)}" if result.warnings else "",
         f"Models: {', '.join(result.models)}" if result.models else "",
+        f"CHECK: {'; '.join(result.warnings)}" if result.warnings else "",
     ]
     return _fitted(". ".join(filter(None, parts)) + ".", _MAX_SHORT_TEXT)
 
