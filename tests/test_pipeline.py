@@ -76,7 +76,11 @@ def test_a_real_head_gives_the_same_contours_in_every_position(contour, scans, t
     for name, masks in found.items():
         for structure, mask in expected.items():
             assert dice(moved_to(masks[structure], mask.geometry), mask) > 0.995, (name, structure)
-    clinical = [dice(moved_to(expected[s], case.volume.geometry), m) for s, m in case.masks.items()]
+    clinical = [
+        dice(moved_to(expected[s], case.volume.geometry), m)
+        for s, m in case.masks.items()
+        if s in expected
+    ]
     assert np.mean(clinical) > 0.7
 
 
@@ -97,16 +101,20 @@ def test_organs_stay_in_place_on_awkward_grids(contour, head, on_head, tmp_path,
         assert found[name].centroid_lps == pytest.approx(on_head[name].centroid_lps, abs=2), name
 
 
-def test_a_couch_a_mask_and_noise_change_little(contour, head, on_head):
-    skin = on_head["Body"].dense()
+def test_a_couch_a_mask_and_noise_change_little(contour, head):
+    values = np.pad(head.values_zyx, ((0, 0), (0, 30), (60, 60)), constant_values=-1000)
+    roomy = Volume(values, Geometry.regular(values.shape, head.geometry.spacing_mm), "CT")
+    bare = contour(roomy, "head-neck")
+    skin = bare["Body"].dense()
     from_skin_mm = ndimage.distance_transform_edt(~skin, head.geometry.spacing_mm)
-    rows = np.arange(head.geometry.rows)[:, None] - np.flatnonzero(skin.any(axis=(0, 2)))[-1]
-    mask = (from_skin_mm > 1) & (from_skin_mm <= 3.5)
-    values = np.where((mask | ((rows > 0) & (rows <= 15))) & ~skin, 200, head.values_zyx)
-    values = (values + np.random.default_rng(0).normal(0, 20, values.shape)).astype(np.float32)
-    found = contour(replace(head, values_zyx=values), "head-neck")
-    assert dice(found["Body"], on_head["Body"]) > 0.98
-    assert min(dice(found[name], on_head[name]) for name in on_head) > 0.9
+    painted = np.where((from_skin_mm > 1) & (from_skin_mm <= 3.5), 200, values)
+    under_the_back = bare["Body"].box[1].stop
+    painted[:, under_the_back : under_the_back + 15] = 200
+    noisy = (painted + np.random.default_rng(0).normal(0, 20, values.shape)).astype(np.float32)
+    found = contour(replace(roomy, values_zyx=noisy), "head-neck")
+    assert not found["Body"].dense()[:, under_the_back:].any()
+    assert dice(found["Body"], bare["Body"]) > 0.98
+    assert min(dice(found[name], bare[name]) for name in bare) > 0.9
 
 
 def test_contours_are_smooth_on_a_fine_grid(on_head):

@@ -33,7 +33,9 @@ def find_body(volume: Volume) -> Mask:
     cores = Mask.of(grid, shrink(voxels, sheet), box)
     body = grow(cores.changed(lambda _: _patient_pieces(cores, volume)).within(box), sheet)
     for _ in range(sheet.max()):  # regain the corners, the ears and the tip of the nose
-        body = grow(body, np.minimum(sheet, 1)) & voxels
+        # Not across corners, which would jump the thin gap between skin and mask.
+        rows, columns = np.eye(3, dtype=int)[sheet > 0]
+        body = (grow(body, rows) | grow(body, columns)) & voxels
     return Mask.of(grid, fill_holes(body, grid.axial_axis), box)
 
 
