@@ -1,6 +1,6 @@
 """The 16 structures of the RayStation pelvis, from masks to a file."""
 
-import time
+import timeit
 
 import numpy as np
 import shapely
@@ -9,10 +9,14 @@ from pydicom import dcmread
 from benchmarks.harness import SCRATCH, ask_peer, scans
 from contour_node.rt.reader import read_rois
 from contour_node.rt.structure_set import Dialect
-from contour_node.rt.writer import write_rtstruct
+from contour_node.rt.writer import require_faithful, write_rtstruct
 from tests.support.phantoms import structure_set
 
-RUNS = 3
+RUNS = 5
+
+
+def best_of(action):
+    return min(timeit.repeat(action, number=1, repeat=RUNS))
 
 
 def worst_volume_error(path, masks, slice_mm):
@@ -36,11 +40,9 @@ def main():
         SCRATCH / "theirs.dcm",
     )
     masks = scans.drawn("pelvis-raystation/RS*", series.geometry)
-    seconds = []
-    for _ in range(RUNS):
-        started = time.perf_counter()
-        ours.write_bytes(write_rtstruct(structure_set(series, **masks), Dialect()).content)
-        seconds.append(time.perf_counter() - started)
+    result = structure_set(series, **masks)
+    whole = best_of(lambda: ours.write_bytes(write_rtstruct(result, Dialect()).content))
+    checking = best_of(lambda: require_faithful(ours.read_bytes(), result, Dialect()))
     np.savez_compressed(
         SCRATCH / "masks.npz", **{name: mask.dense() for name, mask in masks.items()}
     )
@@ -50,7 +52,8 @@ def main():
         worst_volume_error(path, masks, series.geometry.spacing_mm[0]) for path in (ours, theirs)
     ]
     print(
-        f"{len(masks)} structures written and read back: {min(seconds):.2f} s, "
-        f"volumes within {errors[0]:.2%}; "
-        f"rt-utils: {peer:.2f} s, within {errors[1]:.2%}; {peer / min(seconds):.1f} times as fast"
+        f"{len(masks)} structures: {whole:.2f} s, of which {checking:.2f} s read them back; "
+        f"rt-utils, which does not: {peer:.2f} s; {peer / whole:.1f} times as fast, "
+        f"{peer / (whole - checking):.1f} for writing alone; "
+        f"volumes within {errors[0]:.2%}, and rt-utils' within {errors[1]:.2%}"
     )

@@ -1,6 +1,7 @@
 import time
 
 import pydicom
+import pydicom.dicomio
 
 pydicom.read_file = pydicom.dcmread  # dicompyler-core 0.5.6 predates pydicom 3
 pydicom.dicomio.read_file = pydicom.dcmread

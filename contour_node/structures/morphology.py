@@ -10,15 +10,16 @@ from contour_node.structures.mask import Bools
 
 def grow(voxels: Bools, radii: ArrayLike) -> Bools:
     """Dilate by a box. Shifting whole arrays is many times faster than scipy's filters."""
-    grown = voxels.copy()
-    for axis, radius in enumerate(np.asarray(radii)):
-        along = np.moveaxis(grown, axis, 0)
-        reached = 0
-        while reached < radius:
-            step = min(reached + 1, radius - reached)
-            along[step:] |= along[:-step].copy(order="K")
-            along[:-step] |= along[step:].copy(order="K")
-            reached += step
+    grown, radii = voxels.copy(), np.asarray(radii)
+    # Plane by plane where that is possible, so that the work stays in the cache.
+    for part in [grown] if radii[0] or grown.ndim < 3 else grown[:, None]:
+        for axis, radius in enumerate(radii):
+            along, reached = part.swapaxes(0, axis), 0
+            while reached < radius:
+                step = min(reached + 1, radius - reached)
+                along[step:] |= along[:-step].copy(order="K")
+                along[:-step] |= along[step:].copy(order="K")
+                reached += step
     return grown
 
 
