@@ -1,6 +1,5 @@
 PYTHON ?= python3
 CONFIG ?= etc/contour-node.ini
-TEMPLATE ?= head-neck
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv-peers
@@ -18,7 +17,7 @@ run: install
 	$(BIN)/contour-node serve -c "$(CONFIG)"
 
 demo: install
-	$(BIN)/contour-node demo -t "$(TEMPLATE)" $(if $(DICOM),"$(DICOM)") $(if $(SERIES),--series "$(SERIES)")
+	$(BIN)/contour-node demo $(if $(TEMPLATE),-t "$(TEMPLATE)") $(if $(DICOM),"$(DICOM)") $(if $(SERIES),--series "$(SERIES)")
 
 test: install
 	$(BIN)/pytest

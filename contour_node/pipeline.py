@@ -33,14 +33,16 @@ _BOOLEANS = {"union": or_, "intersection": and_, "difference": sub}
 class Pipeline:
     """Keeps its networks loaded from one series to the next."""
 
-    def __init__(self, models: Models, device: str) -> None:
-        self._models, self._device = models, device
+    def __init__(
+        self, models: Models, device: str, report: Callable[[str, float], None] | None = None
+    ) -> None:
+        self._models, self._device, self._report = models, device, report
 
     @cached_property
     def engine(self) -> Engine:
         from contour_node.inference.engine import Engine  # noqa: PLC0415 - `body` needs no torch
 
-        return Engine(self._device)
+        return Engine(self._device, self._report)
 
     @property
     def device_in_use(self) -> str:

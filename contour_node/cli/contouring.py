@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from contour_node.cli.options import OptionalConfig, complain
+from contour_node.cli.options import OptionalConfig, complain, progress_bars
 from contour_node.errors import ContourNodeError
 
 TemplateName = Annotated[str, typer.Option("--template", "-t", help="What to contour.")]
@@ -40,7 +40,8 @@ def contour(
         if path.exists() and any(path.samefile(image.path) for image in images):
             raise ContourNodeError(f"{path} is one of the images: choose another name.")
     scan = assemble_series(images, settings.node.accept_lossy)
-    result = Pipeline(settings.models, settings.node.device).contour(scan, chosen)
+    with progress_bars() as report:
+        result = Pipeline(settings.models, settings.node.device, report).contour(scan, chosen)
     result = replace(result, commissioning=commissioning_status(chosen, settings))
     content = write_rtstruct(result, Dialect()).content
     if preview:
@@ -59,7 +60,9 @@ def demo(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="A series; else a built-in average head.")
     ] = None,
-    template: TemplateName = "head-neck",
+    template: Annotated[
+        str | None, typer.Option("--template", "-t", help="Else head-neck, or failing that body.")
+    ] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="For the results.")] = Path("demo"),
     series: SeriesChoice = None,
 ) -> None:

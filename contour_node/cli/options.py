@@ -5,7 +5,9 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -30,14 +32,24 @@ def required(config: Path | None) -> Path:
     return config
 
 
-def with_progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, float], None]]:
+    """Yields a function that takes what is being done and the share of it that is."""
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
-    console = Console(stderr=True)
-    return track(
-        items, description, console=console, transient=True, disable=not console.is_terminal
-    )
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bars:
+        task_for = cache(partial(bars.add_task, total=1))
+        yield lambda what, share: bars.update(task_for(what), completed=share)
+
+
+def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
+    with progress_bars() as report:
+        for done, item in enumerate(items):
+            report(description, done / len(items))
+            yield item
 
 
 def print_fields(fields: dict[str, Any]) -> None:

@@ -34,8 +34,9 @@ Result = TypeVar("Result")
 class Engine:
     """Keeps networks loaded, and runs one at a time."""
 
-    def __init__(self, device: str) -> None:
-        self.device = choose_device(device)
+    def __init__(self, device: str, report: Callable[[str, float], None] | None = None) -> None:
+        """`report` is told each model's name, and the share of the scan that it has done."""
+        self.device, self._report = choose_device(device), report or (lambda *_: None)
         self._networks: dict[Manifest, list[UNet]] = {}
         self._lock = threading.RLock()
         keep_freed_memory()
@@ -140,11 +141,17 @@ class Engine:
                 slabs = predict(
                     networks, manifest, values, lambda box: _is_air(body, grid.crop(box)), resources
                 )
-                return read(slabs, grid)
+                return read(self._reporting(slabs, manifest.name, len(values)), grid)
         finally:
             for network in networks:
                 network.to(_CPU)
             return_freed_memory()
+
+    def _reporting(self, slabs: Iterator[Tensor], name: str, planes: int) -> Iterator[Tensor]:
+        self._report(name, done := 0)
+        for slab in slabs:
+            self._report(name, (done := done + len(slab)) / planes)
+            yield slab
 
 
 def _is_air(body: Mask, tile: Geometry) -> bool:

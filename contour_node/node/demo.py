@@ -3,10 +3,12 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TextIO, TypeVar
 
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import load_settings
@@ -20,6 +22,8 @@ from contour_node.node.stand_in import LOOPBACK, StandIn, free_port
 from contour_node.rt.overlay import save_overlay
 from contour_node.store.audit import parse_line
 from contour_node.store.audit_file import LOG_FILE
+
+Result = TypeVar("Result")
 
 _SCANNER = "SCANNER"
 _INI = """
@@ -35,48 +39,54 @@ ae_title = TPS
 host = {host}
 port = {tps_port}
 non_axial = send
-[route:demo]
-template = {template}
-destinations = tps
 """
+_ROUTE = "[route:{template}]\ncalled_ae = {title}\ntemplate = {template}\ndestinations = tps\n"
 
 
-def run_demo(folder: Path | None, series: str | None, template: str, output: Path) -> None:
-    template = load_settings(None).template(template).name
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory()))
+def run_demo(folder: Path | None, series: str | None, template: str | None, output: Path) -> None:
+    """A series of unknown anatomy that the head model holds is sent again for its outline."""
+    names = [template] if template else ["head-neck", "body"] if folder else ["head-neck"]
+    routes = {
+        f"CONTOUR{n}": load_settings(None).template(name).name for n, name in enumerate(names, 1)
+    }
+    with TemporaryDirectory() as temporary, closing(StandIn()) as tps:
+        scratch = Path(temporary)
         if folder is None:
             folder = scratch / "head"
             write_series(average_head(), folder, PatientName="Average^Head", PatientID="DEMO")
         images = choose_series(folder, series)
-        tps = StandIn()
-        stack.callback(tps.close)
-        node = PeerKeys.model_validate(
-            {"ae_title": "CONTOUR", "host": LOOPBACK, "port": free_port()}
-        )
-        config = scratch / "node.ini"
-        config.write_text(
-            _INI.format(
-                port=node.port,
-                scanner=_SCANNER,
-                host=LOOPBACK,
-                tps_port=tps.port,
-                template=template,
-            )
-        )
-        (scratch / "var").mkdir()
-        (scratch / "var" / "models").symlink_to(load_settings(None).models.site_folder)
-        command = [sys.executable, "-m", "contour_node", "serve", "-c", str(config)]
-        process = stack.enter_context(subprocess.Popen(command))
-        stack.callback(process.terminate)
-        _wait(process, lambda: _answers(node))
-        print(f"Pushing {len(images)} images to {node.address}", flush=True)
-        client.push(client.Caller(_SCANNER), node, [image.path for image in images])
-        _follow_audit(process, scratch / "var" / LOG_FILE)
+        with _temporary_node(scratch, tps.port, routes) as (process, port, audit):
+            for title, name in routes.items():
+                node = PeerKeys(ae_title=title, host=LOOPBACK, port=port)
+                _wait(process, partial(_answers, node))
+                print(f"Pushing {len(images)} images to {node.address} for {name}", flush=True)
+                client.push(client.Caller(_SCANNER), node, [image.path for image in images])
+                if (ending := _follow(process, audit))["event"] == "delivered":
+                    break
+            else:
+                raise ContourNodeError(f"The series was {ending['event']}: {ending['reason']}")
         output.mkdir(parents=True, exist_ok=True)
         (output / "rtstruct.dcm").write_bytes(tps.received[0])
         save_overlay(assemble_series(images).volume, tps.received[0], output / "overlay.png")
     print(f"The planning system received {output / 'rtstruct.dcm'}; see {output / 'overlay.png'}")
+
+
+@contextmanager
+def _temporary_node(
+    folder: Path, tps_port: int, routes: dict[str, str]
+) -> Iterator[tuple["subprocess.Popen[bytes]", int, TextIO]]:
+    """Its process, its port and its audit log. It has the user's own models too."""
+    config, port, data_dir = folder / "node.ini", free_port(), folder / "var"
+    text = _INI.format(port=port, scanner=_SCANNER, host=LOOPBACK, tps_port=tps_port)
+    config.write_text(text + "".join(_ROUTE.format(title=t, template=n) for t, n in routes.items()))
+    data_dir.mkdir()
+    (data_dir / "models").symlink_to(load_settings(None).models.site_folder)
+    command = [sys.executable, "-m", "contour_node", "serve", "-c", str(config)]
+    with (data_dir / LOG_FILE).open("a+") as audit, subprocess.Popen(command) as process:
+        try:
+            yield process, port, audit
+        finally:
+            process.terminate()
 
 
 def _answers(node: PeerKeys) -> bool:
@@ -87,26 +97,19 @@ def _answers(node: PeerKeys) -> bool:
     return True
 
 
-def _wait(process: "subprocess.Popen[bytes]", is_done: Callable[[], bool]) -> None:
-    while not is_done():
+def _wait(process: "subprocess.Popen[bytes]", get: Callable[[], Result]) -> Result:
+    while not (result := get()):
         if process.poll() is not None:
             raise ContourNodeError("The node stopped.")
         time.sleep(0.1)
+    return result
 
 
-def _follow_audit(process: "subprocess.Popen[bytes]", log: Path) -> None:
-    _wait(process, log.exists)
-    with log.open() as lines:
-
-        def is_delivered() -> bool:
-            for line in lines.readlines():
-                event = parse_line(line)
-                if "job" in event:
-                    print(line, end="", flush=True)
-                if event["event"] in ("held", "failed", "ignored"):
-                    raise ContourNodeError(f"The series was {event['event']}: {event['reason']}")
-                if event["event"] == "delivered":
-                    return True
-            return False
-
-        _wait(process, is_delivered)
+def _follow(process: "subprocess.Popen[bytes]", audit: TextIO) -> dict[str, str]:
+    """Shows a job's lines, and returns its last."""
+    while True:
+        event = parse_line(line := _wait(process, audit.readline))
+        if "job" in event:
+            print(line, end="", flush=True)
+        if event["event"] in ("delivered", "held", "failed", "ignored"):
+            return event

@@ -11,19 +11,24 @@ import torch
 from pydicom import dcmread
 
 from contour_node.catalogue.installed import Models
+from contour_node.catalogue.manifest import Region
 from contour_node.catalogue.plans import ImportOptions, manifest_from
 from contour_node.catalogue.published import catalogue
 from contour_node.config.settings import load_settings
 from contour_node.config.templates import label_problems
-from contour_node.errors import ContourNodeError
+from contour_node.errors import ContourNodeError, HoldError
 from contour_node.imaging.export import write_series
+from contour_node.imaging.series import Series
 from contour_node.inference.installing import file_name, install
 from contour_node.inference.network import UNet
 from contour_node.inference.nnunet_import import convert
 from contour_node.inference.weights import load_networks
+from contour_node.pipeline import Pipeline
 from contour_node.structures.aliases import usable_names
+from contour_node.structures.body import find_body
+from contour_node.structures.mask import union
 from contour_node.structures.names import require_valid_name, side_of
-from tests.support.imported import recorded_results
+from tests.support.imported import import_results, recorded_results
 from tests.support.phantoms import textured
 from tests.support.scans import ARCHIVES
 from tests.support.tools import contour_node
@@ -207,3 +212,37 @@ def test_names_become_tg263_or_stay_their_own_and_keep_their_side():
     for entry in catalogue().values():
         for ours, published in zip(usable_names(entry.label_names), entry.label_names, strict=True):
             assert side_of(require_valid_name(ours)) == side_of(published)
+
+
+def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_path):
+    (config := tmp_path / "node.ini").write_text("[node]")
+    settings, reports = load_settings(config), []
+    folder = settings.models.folder_for
+    glands = import_results(recorded_results("Dataset775"), folder("glands"), "totalsegmentator")
+    with pytest.raises(ContourNodeError, match="models install total-6mm"):
+        settings.template("glands")
+    finder = import_results(recorded_results("Dataset298"), folder("total-6mm"), "totalsegmentator")
+    lines = (
+        f"structure.S{n} = glands:{name}" for n, name in enumerate(glands.manifest.label_names)
+    )
+    config.write_text("\n".join(["[template:all]", *lines]))
+    pipeline, volume = (
+        Pipeline(settings.models, "cpu", lambda *each: reports.append(each)),
+        textured("head"),
+    )
+    series, template = Series(volume, [], []), load_settings(config).template("all")
+    with pytest.raises(HoldError, match="None of the structures"):  # this finder sees no skull
+        pipeline.contour(series, template)
+    classes, _ = pipeline.engine.classes(finder, volume, body := find_body(volume))
+    seen = finder.manifest.label_names[classes[1, 4, 1] - 1]
+    region = Region(model="total-6mm", labels=[seen], margin_mm=(0, 2, 2))
+    box = pipeline.engine.find_region(region, finder, volume, body)
+    for crops in ("input", "output"):
+        change(glands.folder / "manifest.json", "region", to=region.model_dump() | {"crops": crops})
+        drawn = pipeline.contour(series, template).drawn
+        assert (
+            union([each.mask for each in drawn], volume.geometry).box
+            == box
+            != volume.geometry.whole
+        )
+    assert {name for name, share in reports if share == 1} == {"total-6mm", "glands"}

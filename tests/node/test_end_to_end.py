@@ -105,3 +105,10 @@ def test_the_demo_finds_organs_in_the_average_head(tmp_path):
     assert {roi.ROIName for roi in rtstruct.StructureSetROISequence} == {"Body", *ORGANS}
     assert "head-neck v" in rtstruct.StructureSetDescription
     assert (tmp_path / "overlay.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demo_outlines_a_series_that_is_not_a_head(tmp_path, ct_files):
+    done = contour_node("demo", ct_files[0].parent, "-o", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "does not look like the anatomy" in done.stdout
+    assert len(dcmread(tmp_path / "rtstruct.dcm").StructureSetROISequence) == 1

@@ -129,6 +129,9 @@ def test_each_way_to_write_a_hole(ct_files, tmp_path, holes, kind, count):
     ring = ball(series.geometry, (0, 0, 2), (40, 40, 1)) - ball(series.geometry, (0, 0, 2), 15)
     rtstruct = written(structure_set(series, Ring=ring), holes=holes)
     assert [contour.ContourGeometricType for contour in all_contours(rtstruct)] == [kind] * count
+    errors = errors_of(write_rtstruct(structure_set(series, Ring=ring), Dialect(holes)), tmp_path)
+    # Debian's dciodvfy predates this value of the standard.
+    assert [error for error in errors if "<CLOSEDPLANAR_XOR>" not in error] == []
 
 
 def test_overlapping_structures_stay_apart(ct_files):
