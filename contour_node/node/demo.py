@@ -57,7 +57,7 @@ def run_demo(folder: Path | None, series: str | None, template: str | None, outp
         images = choose_series(folder, series)
         with _temporary_node(scratch, tps.port, routes) as (process, port, audit):
             for title, name in routes.items():
-                node = PeerKeys(ae_title=title, host=LOOPBACK, port=port)
+                node = PeerKeys(ae_title=title, host=LOOPBACK, port=port, tls=False)
                 _wait(process, partial(_answers, node))
                 print(f"Pushing {len(images)} images to {node.address} for {name}", flush=True)
                 client.push(client.Caller(_SCANNER), node, [image.path for image in images])

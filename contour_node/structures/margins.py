@@ -113,7 +113,12 @@ def _footprint(
     # A flat surface moves by the nearest whole number of voxels. A curved one lies about a
     # quarter of a voxel beyond the outermost centres.
     radii = np.maximum(np.floor(margins / voxel_mm + 0.5) * voxel_mm, margins + voxel_mm / 4)
-    inside = ((offsets / radii) ** 2).sum(axis=-1) < 1 + 1e-3
+    # With no margin to its sides, the ellipsoid is a needle that slips between oblique voxels.
+    is_slack = (margins < voxel_mm / 2) & (np.abs(offsets) <= voxel_mm / 2)
+    inside = (np.where(is_slack, 0, offsets / radii) ** 2).sum(axis=-1) < 1 + 1e-3
+    tips = np.concatenate([np.diag(along), np.diag(-against)])
+    from_tips = (offsets[:, :, None] - tips) @ np.linalg.inv(voxel_edges)
+    inside |= (np.abs(from_tips) < 0.5).all(axis=-1).any(axis=-1)
     return [
         (int(row), (int(dx[hits][0]), int(dx[hits][-1])))
         for row, hits in zip(dy, inside, strict=True)

@@ -6,6 +6,7 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from pydicom import dcmread
@@ -234,7 +235,8 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
     with pytest.raises(HoldError, match="None of the structures"):  # this finder sees no skull
         pipeline.contour(series, template)
     classes, _ = pipeline.engine.classes(finder, volume, body := find_body(volume))
-    seen = finder.manifest.label_names[classes[1, 4, 1] - 1]
+    values, counts = np.unique(classes[classes > 0], return_counts=True)
+    seen = finder.manifest.label_names[values[counts.argmin()] - 1]
     region = Region(model="total-6mm", labels=[seen], margin_mm=(0, 2, 2))
     box = pipeline.engine.find_region(region, finder, volume, body)
     for crops in ("input", "output"):

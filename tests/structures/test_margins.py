@@ -53,8 +53,10 @@ def test_a_ball_stays_a_ball(geometry, function, radius_mm):
     assert (moved.volume_cc * 750 / np.pi) ** (1 / 3) == pytest.approx(radius_mm, abs=0.5)
 
 
-def test_directions_are_the_patients_on_an_oblique_grid():
-    start = ball(grid((50, 50, 50), (1, 1, 1), OBLIQUE), (0, 0, 0), 8)
+@given(st.tuples(*[st.integers(-90, 90)] * 3))
+def test_directions_are_the_patients_on_an_oblique_grid(degrees):
+    cosines = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()[:2].ravel()
+    start = ball(grid((44, 44, 44), (1, 1, 1), cosines), (0, 0, 0), 8)
     moved = expand(start, Margin(0, 0, 10, 0, 0, 0))
     assert moved.centroid_lps == pytest.approx((0, 0, 5), abs=0.5)
 
