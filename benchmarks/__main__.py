@@ -16,6 +16,7 @@ NAMES = (
     "nnunet",
     "long_scan",
     "corners",
+    "cohorts",
 )
 
 if __name__ == "__main__":

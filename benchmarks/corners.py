@@ -3,15 +3,13 @@
 import http.cookiejar
 import re
 import runpy
-import shutil
 import time
 import urllib.parse
 import urllib.request
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import OURS, SCRATCH, Cost, measure
+from benchmarks.harness import OURS, Cost, measure, print_scaling
 from benchmarks.long_scan import write_scan
 from contour_node.console.users import Users
 from contour_node.imaging.export import write_series
@@ -126,12 +124,4 @@ def with_structures(folder, scale):
 
 
 def main():
-    costs = defaultdict(list)
-    for scale in (1, 10):
-        shutil.rmtree(folder := SCRATCH / "corners", ignore_errors=True)
-        for what, cost in (*with_slices(folder, scale), *with_structures(folder, scale)):
-            costs[what].append(cost)
-    shutil.rmtree(folder)
-    print("| What | Usual | Ten times |\n|---|---|---|")
-    for what, (usual, large) in costs.items():
-        print(f"| {what} | {usual} | {large} |")
+    print_scaling(with_slices, with_structures)

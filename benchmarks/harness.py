@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.support.scans import ROOT, Scans
 
@@ -76,3 +79,16 @@ def compare(what, ours, peer, theirs):
         f"in {ours.peak_gb / theirs.peak_gb:.0%} of the memory",
         flush=True,
     )
+
+
+def print_scaling(*parts):
+    """Each part yields its costs for a folder and a scale; printed as a Markdown table."""
+    costs = defaultdict(list)
+    for scale in (1, 10):
+        for part in parts:
+            with TemporaryDirectory(dir=SCRATCH) as folder:
+                for what, cost in part(Path(folder), scale):
+                    costs[what].append(cost)
+    print("| What | Usual | Ten times |\n|---|---|---|")
+    for what, (usual, large) in costs.items():
+        print(f"| {what} | {usual} | {large} |")

@@ -1,0 +1,80 @@
+"""The commands that work on many patients or a long history, at a usual size and ten times it."""
+
+from dataclasses import replace
+
+import numpy as np
+from sqlalchemy import insert
+
+from benchmarks.harness import OURS, measure, print_scaling, scans
+from contour_node.imaging.export import write_series
+from contour_node.imaging.geometry import Geometry
+from contour_node.store.audit_file import export_audit
+from contour_node.store.schema import AuditEvent, Review
+from contour_node.store.store import Store
+from tests.support.history import add_past_jobs
+from tests.support.nodes import RunningNode
+from tests.support.phantoms import ball, export, grid, phantom
+
+
+def with_patients(folder, scale):
+    config, data = ("-c", RunningNode(folder, 1).config), folder / "patients"
+    volume = phantom(grid((60, 128, 128), (3, 2, 2)))
+    masks = {
+        "Body": ball(volume.geometry, 0, (80, 58, 400)),
+        "Rectum": ball(volume.geometry, 0, 15),
+    }
+    for number in range(3 * scale):
+        export(data / str(number), volume, masks, PatientID=str(number))
+    report = ("-t", "body", "-o", folder / "report.html")
+    yield (
+        "`explain`; 3 and 30 patients of 60 small slices",
+        measure(*OURS, "explain", data, *config),
+    )
+    yield "`commission` on them", measure(*OURS, "commission", data, *report, *config)
+    brief = ("--name", "brief", "--size", "tiny", "--steps", 1)
+    yield "`train` on them, less the steps", measure(*OURS, "train", data, *brief, *config)
+
+
+def with_history(folder, scale):
+    node = RunningNode(folder, 1)
+    store, random = Store(node.data_dir), np.random.default_rng(0)
+    add_past_jobs(store, 250 * scale)
+    about = {"model": "model", "scanner": "scanner", "verdict": "edited"}
+    reviews = [
+        about | {"job_id": 10**6 + n // 8, "structure": f"S{n % 8}", "dice": random.random()}
+        for n in range(2000 * scale)
+    ]
+    with store.engine.begin() as connection:
+        connection.execute(insert(Review), reviews)
+        connection.execute(
+            insert(AuditEvent), [{"at": 0, "event": "started", "details": ""}] * 10_000 * scale
+        )
+    while export_audit(store):
+        pass
+    yield (
+        "`report`; 2,000 and 20,000 reviews",
+        measure(*OURS, "report", "-o", folder / "r.html", "-c", node.config),
+    )
+    yield (
+        "`audit verify`; 10,000 and 100,000 lines",
+        measure(*OURS, "audit", "verify", "-c", node.config),
+    )
+
+
+def with_a_thorax(folder, scale):
+    thorax = scans.series("thorax-xio").volume
+    values = thorax.values_zyx.repeat(scale, axis=0)
+    write_series(
+        replace(
+            thorax, values_zyx=values, geometry=Geometry.regular(values.shape, (3 / scale, 1, 1))
+        ),
+        folder,
+    )
+    yield (
+        "`contour`, lungs and bone; 111 and 1,110 slices",
+        measure(*OURS, "contour", folder, "-t", "lungs-bone", "-o", folder / "o.dcm"),
+    )
+
+
+def main():
+    print_scaling(with_patients, with_history, with_a_thorax)
