@@ -23,7 +23,7 @@ from tests.support.phantoms import ball, points, save_rtstruct
 from tests.support.scans import ROOT
 from tests.support.tools import run_tool
 
-write_dose = runpy.run_path(ROOT / "models/head-neck/export_patients.py")["write_dose"]
+write_dose = runpy.run_path(ROOT / "models/export_patients.py")["write_dose"]
 
 
 def timed(action, pid):

@@ -8,13 +8,13 @@ from operator import and_, or_, sub
 from typing import TYPE_CHECKING
 
 from contour_node.catalogue.installed import Model, Models
-from contour_node.catalogue.manifest import Label, Region
+from contour_node.catalogue.manifest import Label
 from contour_node.config.templates import IMAGE, Entry, Template
 from contour_node.errors import HoldError
-from contour_node.imaging.geometry import Box
 from contour_node.imaging.series import Series
 from contour_node.imaging.volume import Volume
-from contour_node.inference.guard import Found, require_known_anatomy
+from contour_node.inference.guard import require_known_anatomy
+from contour_node.inference.passes import Passes
 from contour_node.rt.structure_set import Structure, StructureSet
 from contour_node.structures import cleaning, margins
 from contour_node.structures.body import find_body
@@ -62,14 +62,15 @@ class Pipeline:
         models = {name: self._models.get(name) for name in wanted}
         for model in models.values():
             _require_in_range(volume, model)
-        drawing, regions = _Drawing(volume, template), dict[Region, Box | None]()
-        for name, model in models.items():
-            found = self._segment(model, wanted[name], volume, drawing.body, regions)
-            require_known_anatomy(model.manifest, found)
-            drawing.labels |= {(name, label.lower()): each.mask for label, each in found.items()}
-            drawing.confidence |= {
-                (name, label.lower()): each.confidence for label, each in found.items()
-            }
+        drawing = _Drawing(volume, template)
+        if models:
+            passes = Passes(self.engine, self._models, volume, drawing.body)
+            for name, model in models.items():
+                found = passes.segment(model, wanted[name])
+                require_known_anatomy(model.manifest, found)
+                for label, each in found.items():
+                    drawing.labels[name, label.lower()] = each.mask
+                    drawing.confidence[name, label.lower()] = each.confidence
         structures = _checked(drawing, template, models)
         by_model = [mask for (source, _), mask in drawing.labels.items() if source in models]
         if not any(s.mask for s in structures) or (by_model and not any(by_model)):
@@ -78,30 +79,6 @@ class Pipeline:
                 "check that the series shows that part of the body."
             )
         return StructureSet(series, template.name, structures, tuple(map(str, models.values())))
-
-    def _segment(
-        self,
-        model: Model,
-        wanted: set[str],
-        volume: Volume,
-        body: Mask,
-        regions: dict[Region, Box | None],
-    ) -> dict[str, Found]:
-        if (region := model.manifest.region) is None:
-            return self.engine.segment(model, volume, body, wanted)
-        if region not in regions:
-            regions[region] = self.engine.find_region(
-                region, self._models.get(region.model), volume, body
-            )
-        if (box := regions[region]) is None:
-            return dict.fromkeys(wanted, Found(Mask.empty(volume.geometry)))
-        found = self.engine.segment(
-            model, volume, body, wanted, box if region.crops == "input" else None
-        )
-        return {
-            name: Found(Mask.of(volume.geometry, each.mask.within(box), box))
-            for name, each in found.items()
-        }
 
 
 class _Drawing:

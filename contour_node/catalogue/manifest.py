@@ -107,6 +107,10 @@ class Manifest(Part):
         return [label.name for label in self.labels]
 
     @property
+    def landmarks(self) -> list[Label]:
+        return [label for label in self.labels if label.landmark_confidence is not None]
+
+    @property
     def outputs(self) -> int:
         return self.nnunet.outputs if self.nnunet else len(self.labels)
 

@@ -23,12 +23,18 @@ def train(
     start_from: Annotated[
         str | None, typer.Option(help="A model whose weights to begin with.")
     ] = None,
+    within: Annotated[
+        str | None, typer.Option(help="Train a fine pass around what this model finds.")
+    ] = None,
     version: Annotated[str, typer.Option(help="Recorded in every RTSTRUCT.")] = "1",
     dimensions: Annotated[
         Literal["3d", "2.5d", "2d"] | None, typer.Option(help="Else 3d, or 2.5d for thick slices.")
     ] = None,
     size: Annotated[
         Literal["tiny", "small", "medium", "large"] | None, typer.Option(help="Else from --hours.")
+    ] = None,
+    patch: Annotated[
+        tuple[int, int, int] | None, typer.Option(metavar="Z Y X", help="Voxels; else from --size.")
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Else from --hours.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
@@ -54,17 +60,19 @@ def train(
         )
         return
     run = Run(
-        data,
         name.lower(),
         version,
-        structures,
-        elsewhere,
-        hours,
-        steps,
-        size,
         dimensions,
-        start_from,
-        seed,
+        patch,
+        within,
+        data=data,
+        structures=structures,
+        elsewhere=elsewhere,
+        hours=hours,
+        steps=steps,
+        size=size,
+        start_from=start_from,
+        seed=seed,
     )
     model = train_model(run, settings, lambda line: print(printable(line), flush=True))
     print((model.folder / CARD_FILE).read_text())

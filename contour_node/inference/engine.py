@@ -56,7 +56,7 @@ class Engine:
         labels = [
             label
             for label in manifest.labels
-            if label.name.lower() in wanted or label.landmark_confidence is not None
+            if label.name.lower() in wanted or label in manifest.landmarks
         ]
         return self._run(
             model,
@@ -102,7 +102,7 @@ class Engine:
         read: Callable[[Iterator[Tensor], Geometry], Result],
     ) -> Result:
         """Where the GPU's memory runs out, each further try asks for less of it."""
-        if region:
+        if region and model.manifest.nnunet:
             cropped = np.trunc(volume.values_zyx[region])
             volume = replace(volume, values_zyx=cropped, geometry=volume.geometry.crop(region))
         device = self.device
@@ -115,17 +115,18 @@ class Engine:
         with self._lock:
             for resources in hopeful:
                 try:
-                    return self._try(model, volume, body, resources, read)
+                    return self._try(model, volume, body, region, resources, read)
                 except torch.OutOfMemoryError:
                     _log.warning("Out of memory with %s; trying with less", resources)
                 torch.cuda.empty_cache()
-            return self._try(model, volume, body, last, read)
+            return self._try(model, volume, body, region, last, read)
 
     def _try(
         self,
         model: Model,
         volume: Volume,
         body: Mask,
+        region: Box | None,
         resources: Resources,
         read: Callable[[Iterator[Tensor], Geometry], Result],
     ) -> Result:
@@ -137,7 +138,7 @@ class Engine:
                 if manifest.nnunet:
                     values, grid = prepare_nnunet(volume, manifest, manifest.nnunet, device)
                 else:
-                    values, grid = prepare_own(volume, body, manifest, device)
+                    values, grid = prepare_own(volume, body, manifest, device, region)
                 slabs = predict(
                     networks, manifest, values, lambda box: _is_air(body, grid.crop(box)), resources
                 )

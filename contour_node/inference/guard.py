@@ -17,15 +17,21 @@ class Found:
     confidence: float | None = None
 
 
-def require_known_anatomy(manifest: Manifest, found: dict[str, Found]) -> None:
+def is_known_anatomy(manifest: Manifest, found: dict[str, Found]) -> bool:
     """At least half of the landmarks must be there, with confidence and in a likely size."""
-    landmarks = [label for label in manifest.labels if label.landmark_confidence is not None]
-    missing = [label.name for label in landmarks if not _is_there(label, found[label.name])]
-    if len(missing) > len(landmarks) / 2:
+    return len(_missing(manifest, found)) <= len(manifest.landmarks) / 2
+
+
+def require_known_anatomy(manifest: Manifest, found: dict[str, Found]) -> None:
+    if not is_known_anatomy(manifest, found):
         raise HoldError(
             f"The series does not look like the anatomy that {manifest.name} knows, as it finds no "
-            f"plausible {', '.join(missing)}: check the body part and the route."
+            f"plausible {', '.join(_missing(manifest, found))}: check the body part and the route."
         )
+
+
+def _missing(manifest: Manifest, found: dict[str, Found]) -> list[str]:
+    return [label.name for label in manifest.landmarks if not _is_there(label, found[label.name])]
 
 
 def _is_there(label: Label, found: Found) -> bool:

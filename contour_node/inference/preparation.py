@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 
 from contour_node.catalogue.manifest import Manifest
-from contour_node.imaging.geometry import Geometry
+from contour_node.imaging.geometry import Box, Geometry
 from contour_node.imaging.volume import AIR_HU, MAX_HU, Volume
 from contour_node.inference.resampling import resample
 from contour_node.structures.mask import Mask
+
+MR_BRIGHT_PERCENTILE = 75  # of the values in the body
 
 
 def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
@@ -17,7 +19,8 @@ def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
     if volume.modality == "MR":  # to a scale like CT's, on which bright tissue is 0
         sample = values[body.voxels_zyx][::7]
         values = np.asarray(
-            values * (-AIR_HU / max(float(np.percentile(sample, 75)), 1e-6)) + AIR_HU
+            values * (-AIR_HU / max(float(np.percentile(sample, MR_BRIGHT_PERCENTILE)), 1e-6))
+            + AIR_HU
         )
     values = np.where(body.voxels_zyx, values, np.float32(AIR_HU))
     values.clip(AIR_HU, MAX_HU, out=values)
@@ -25,11 +28,11 @@ def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
 
 
 def prepare_own(
-    volume: Volume, body: Mask, manifest: Manifest, device: torch.device
+    volume: Volume, body: Mask, manifest: Manifest, device: torch.device, region: Box | None
 ) -> tuple[Tensor, Geometry]:
-    """On the patient's axes and centred on the body, so every position gives the same grid."""
+    """On the patient's axes and centred on the region or body, so each position gives one grid."""
     values, cropped = body_only(volume, body)
-    upright = cropped.upright(manifest.spacing_mm)
+    upright = (volume.geometry.crop(region) if region else cropped).upright(manifest.spacing_mm)
     padding = np.maximum(np.subtract(manifest.patch, upright.shape), 0)
     grid = Geometry.regular(
         upright.shape + padding, manifest.spacing_mm, upright.to_patient(-padding / 2)

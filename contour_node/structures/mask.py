@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from contour_node.imaging.geometry import Box, Floats, Geometry
 
@@ -67,6 +67,11 @@ class Mask:
 
     def dense(self) -> Bools:
         return self.within(self.geometry.whole)
+
+    def corners_lps(self, margin_mm_zyx: ArrayLike) -> Floats:
+        """Of its box, moved outwards."""
+        grid = self.geometry.crop(self.box)
+        return grid.corners_lps(np.asarray(margin_mm_zyx) / grid.spacing_mm)
 
     @property
     def volume_cc(self) -> float:

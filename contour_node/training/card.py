@@ -11,6 +11,7 @@ from contour_node.training.survey import Survey
 
 CARD_FILE = "README.md"
 CURVE_FILE = "curve.png"
+_SYNTHESISED = "Images were synthesised from label maps, so measure it on real scans too.", ""
 
 
 def model_card(
@@ -32,12 +33,14 @@ def model_card(
         "",
         f"## On {len(trials)} scans of patients that it never saw",
         "",
+        *(_SYNTHESISED if any(record.is_label_map for record in found.validation) else ()),
         *results_table(manifest.label_names, trials),
         "",
         "Spearman is the rank correlation between the model's confidence and the Dice.",
         "",
         "## Limits",
         "",
+        *([f"- It looks only where {manifest.region.model} points."] if manifest.region else []),
         f"- Spacing coarser than {_by(manifest.max_spacing_mm)} mm (z, y, x) is held.",
         f"- The anatomy check holds {held} of those scans; {', and '.join(verdicts)}.",
         *(

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from contour_node.imaging.volume import Volume
 from contour_node.structures.aliases import Aliases
 from contour_node.structures.mask import Mask
+from contour_node.training.synthesis import LabelMap
 
 
 @dataclass(frozen=True)
 class Case:
     volume: Volume
     masks: dict[str, Mask]  # an empty mask means absent; no entry means not drawn
+    label_map: LabelMap | None = None  # where images are synthesised, in place of the volume
 
 
 @dataclass(frozen=True)

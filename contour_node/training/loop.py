@@ -24,13 +24,17 @@ FROZEN_NORM_SHARE = 0.15
 
 
 def masked_loss(logits: Tensor, targets: Tensor, drawn: Tensor) -> Tensor:
-    """Dice plus cross-entropy, over the (patch, label) pairs in which the label was drawn."""
-    space = (2, 3, 4)
-    entropy = binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(space)
+    """Dice plus cross-entropy, over the (patch, label) pairs in which the label was drawn.
+
+    With squares in Dice's denominator, a voxel that people disagree on keeps a middling
+    probability. Plain Dice drives each to 0 or 1.
+    """
+    logits, targets = logits.flatten(2), targets.flatten(2)
+    entropy = binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(2)
     probabilities = logits.sigmoid()
     overlap, found, wanted = (
-        (voxels.sum(space) * drawn).sum(0)
-        for voxels in (probabilities * targets, probabilities, targets)
+        (torch.linalg.vecdot(a, b) * drawn).sum(0)
+        for a, b in ((probabilities, targets), (probabilities, probabilities), (targets, targets))
     )
     in_view = wanted > 0
     dice_loss = (1 - (2 * overlap + 1) / (found + wanted + 1)) * in_view

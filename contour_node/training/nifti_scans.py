@@ -17,16 +17,16 @@ from contour_node.training.cases import Case, Scan
 def nifti_scans(folder: Path) -> list[Scan]:
     if (folder / "imagesTr").is_dir():
         return _pairs(folder)
-    images = [path for path in _files(folder, "*/*") if _stem(path).upper() in ("CT", "MR")]
+    images = [path for path in nifti_files(folder, "*/*") if stem_of(path).upper() in ("CT", "MR")]
     return [Scan(image.parent.name, partial(read_patient_folder, image)) for image in images]
 
 
 def read_patient_folder(image: Path) -> Case:
     """The image is CT.nii.gz or MR.nii.gz, and every other file beside it is a structure's mask."""
-    volume = read_nifti(image, _stem(image).upper())
-    others = [path for path in _files(image.parent, "*") if path != image]
+    volume = read_nifti(image, stem_of(image).upper())
+    others = [path for path in nifti_files(image.parent, "*") if path != image]
     return Case(
-        volume, {_stem(p): Mask.of(volume.geometry, _labels(p, volume) > 0) for p in others}
+        volume, {stem_of(p): Mask.of(volume.geometry, _labels(p, volume) > 0) for p in others}
     )
 
 
@@ -48,7 +48,7 @@ def _pairs(folder: Path) -> list[Scan]:
         }
         return Case(volume, {name: mask for name, mask in masks.items() if mask})
 
-    return [Scan(_stem(path), partial(read, path)) for path in _files(folder, "labelsTr/*")]
+    return [Scan(stem_of(path), partial(read, path)) for path in nifti_files(folder, "labelsTr/*")]
 
 
 def _labels(path: Path, image: Volume) -> np.ndarray:
@@ -60,10 +60,10 @@ def _labels(path: Path, image: Volume) -> np.ndarray:
     return drawn.values_zyx
 
 
-def _files(folder: Path, pattern: str) -> list[Path]:
+def nifti_files(folder: Path, pattern: str) -> list[Path]:
     found = [*folder.glob(f"{pattern}.nii"), *folder.glob(f"{pattern}.nii.gz")]
     return sorted(path for path in found if not path.name.startswith("."))
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     return path.name.removesuffix(".gz").removesuffix(".nii")

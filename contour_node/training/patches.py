@@ -1,60 +1,24 @@
 """Drawing augmented training patches."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn.functional import avg_pool3d, interpolate, pad
+from torch.nn.functional import avg_pool3d, pad
 
 from contour_node.catalogue.manifest import Manifest
 from contour_node.imaging.geometry import Floats
 from contour_node.imaging.volume import AIR_HU
-from contour_node.inference.preparation import body_only
-from contour_node.inference.resampling import resample, sample_at
-from contour_node.structures.body import find_body
-from contour_node.structures.mask import Mask
+from contour_node.inference.resampling import sample_at
 from contour_node.structures.names import partner_of
-from contour_node.training.cases import Case
+from contour_node.training.sources import ANYWHERE, Source
+from contour_node.training.synthesis import smooth_field
 
 STRUCTURE_SHARE = 0.72  # of patches are drawn around a structure, the rest anywhere in a body
-MAX_ROTATION_DEGREES_ZYX = (12, 8, 15)
+# A head lies in a mask for CT, and freely in an MR coil.
+MAX_ROTATION_DEGREES_ZYX = {"CT": (12, 8, 15), "MR": (25, 20, 35)}
+MAX_BEND_VOXELS = 1.7  # the standard deviation of the elastic deformation
 SCAN_END_SHARE = 0.15  # of patches are cut as if the scan ended there
-_BODY = -1
-
-
-@dataclass(frozen=True)
-class Source:
-    """A case on the patient's axes, ready to cut patches from."""
-
-    above_air_hu: Tensor  # (z, y, x)
-    covers: dict[int, tuple[Tensor, Tensor]]  # by label: partial volumes in a box, and its corner
-    drawn: Tensor  # (labels,)
-    spacing_mm: Floats
-    centres: dict[int, Tensor]  # voxel indices inside each label, and inside the body
-
-
-def prepare_source(case: Case, manifest: Manifest) -> Source:
-    body = find_body(case.volume)
-    values, cropped = body_only(case.volume, body)
-    # A grid near the model's is kept, so that a patch is interpolated once, as in inference.
-    own_mm = cropped.upright_spacing_mm
-    spacing_mm = np.where(1.5 * own_mm > manifest.spacing_mm, own_mm, manifest.spacing_mm)
-    grid = cropped.upright(spacing_mm)
-    image = resample(values, cropped, grid, AIR_HU, manifest.resolution_mm) - AIR_HU
-    covers, centres = {}, {_BODY: (image > 0.3 * image.max().clamp(max=1667)).nonzero().short()}
-    for label, name in enumerate(manifest.label_names):
-        if mask := case.masks.get(name):
-            cover = resample(
-                torch.from_numpy(mask.within(body.box)).float(), cropped, grid, 0, spacing_mm
-            )
-            if len(inside := (cover > 0.5).nonzero()):
-                box = Mask.of(grid, (cover > 0.002).numpy()).box
-                covers[label] = cover[box].half(), torch.tensor([side.start for side in box])
-                centres[label] = inside.short()
-    drawn = torch.tensor([name in case.masks for name in manifest.label_names])
-    return Source(image.contiguous(), covers, drawn, spacing_mm, centres)
 
 
 class PatchSampler:
@@ -71,7 +35,12 @@ class PatchSampler:
         self._mirrored = [names.index(p) for p in partners] if set(partners) == set(names) else None
         # A network that does not pool across thick slices is shown them unturned.
         is_thick = np.array(manifest.stages[-1].stride) == 1
-        self._max_degrees = np.array(MAX_ROTATION_DEGREES_ZYX) * (is_thick | ~is_thick.any())
+        self._max_degrees = np.array(MAX_ROTATION_DEGREES_ZYX[manifest.modality]) * (
+            is_thick | ~is_thick.any()
+        )
+        self._max_bend_mm = (
+            torch.tensor(manifest.spacing_mm) * MAX_BEND_VOXELS * torch.tensor(~is_thick)
+        )
         self._is_mr = manifest.modality == "MR"
         axes = [
             (torch.arange(size) - (size - 1) / 2) * step
@@ -86,7 +55,7 @@ class PatchSampler:
         return torch.stack(images), torch.stack(targets), torch.stack(drawn)
 
     def _patch(self, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        label, sources = _BODY, self._sources
+        label, sources = ANYWHERE, self._sources
         if random.random() < STRUCTURE_SHARE:
             label, sources = self._holders[random.integers(len(self._holders))]
         source = sources[random.integers(len(sources))]
@@ -111,20 +80,28 @@ class PatchSampler:
         turn = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
         scale = random.uniform(0.9, 1.1) * random.uniform(0.94, 1.06, 3)
         to_index = torch.from_numpy(turn * scale / source.spacing_mm).float()
-        index = self._offsets_mm @ to_index + torch.from_numpy(centre).float()
-        image = sample_at(source.above_air_hu[None], index, "zeros")[0]
+        bends = smooth_field(random, (3, 4, 4, 4), self._offsets_mm.shape[:3]).movedim(0, -1)
+        offsets_mm = self._offsets_mm + bends * (random.random() * self._max_bend_mm)
+        index = offsets_mm @ to_index + torch.from_numpy(centre).float()
+        image = source.above_air_hu(index, random)
         target = torch.zeros(len(source.drawn), *image.shape)
         low, high = index.flatten(0, 2).aminmax(dim=0)
         for label, (cover, corner) in source.covers.items():
             if (high > corner - 1).all() and (low < corner + torch.tensor(cover.shape)).all():
-                target[label] = sample_at(cover[None].float(), index - corner, "zeros")[0]
+                target[label] = _steepened(
+                    sample_at(cover[None].float(), index - corner, "zeros")[0]
+                )
         return image, target
+
+
+def _steepened(cover: Tensor) -> Tensor:
+    """Interpolation blurs a mask, and a network that learns the blur draws thin parts too thin."""
+    return cover.sub_(0.45).mul_(4).add_(0.5).clamp_(0, 1)
 
 
 def _vary_mr_contrast(above_air: Tensor, random: np.random.Generator) -> Tensor:
     """Another sequence and another coil."""
-    field = torch.from_numpy(random.normal(0, 0.15, (1, 1, 3, 3, 3))).float()
-    shading = interpolate(field, above_air.shape, mode="trilinear", align_corners=True)[0, 0].exp()
+    shading = (0.15 * smooth_field(random, (1, 3, 3, 3), above_air.shape)[0]).exp()
     gamma = float(np.exp(random.normal(0, 0.2)))
     return 1000 * (above_air.clamp(min=0) / 1000) ** gamma * shading
 

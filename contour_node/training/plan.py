@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from contour_node.catalogue.manifest import Ints, Label, Manifest, Stage, Window
+from contour_node.errors import ContourNodeError
 from contour_node.inference.network import UNet
 from contour_node.training.loop import BATCH, training_precision
 from contour_node.training.survey import Survey
@@ -26,6 +27,8 @@ WINDOWS = {
 }
 CONTEXT_MM = 144  # a patch should see this much of the patient...
 MIN_DIAMETER_VOXELS = 5  # ...unless the smallest structure would then be narrower than this
+REGION_MARGIN_MM = (15, 15, 15)
+MAX_PATCH_VOXELS = 256**3
 ENOUGH_STEPS = 5000
 _THICK_DEPTH = {"2.5d": 8, "2d": 1}
 
@@ -45,18 +48,29 @@ DESIGNS: dict[Size, _Design] = {
 }
 
 
-def plan_model(
-    found: Survey, name: str, version: str, size: Size, dimensions: Dimensions | None
-) -> Manifest:
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asked for; the rest is planned."""
+
+    name: str
+    version: str = "1"
+    dimensions: Dimensions | None = None
+    patch: Ints | None = None
+    within: str | None = None  # a model that finds the same structures, for a fine pass around them
+
+
+def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
+    finder = wishes.within
+    context_mm = CONTEXT_MM / 2 if finder else CONTEXT_MM
     drawn = [record for record in found.training if any(record.volumes_cc.values())]
     spacings, design = np.array([record.spacing_mm for record in drawn]), DESIGNS[size]
     usual_mm = np.median(spacings, axis=0)
     diameter_mm = min(12.4 * np.median(found.volumes_cc(n)) ** (1 / 3) for n in found.structures)
     step_mm = max(
-        usual_mm.min(), min(CONTEXT_MM / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
+        usual_mm.min(), min(context_mm / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
     )
     spacing_mm, thick = np.full(3, step_mm), int(usual_mm.argmax())
-    dimensions = dimensions or ("2.5d" if usual_mm[thick] >= 2 * step_mm else "3d")
+    dimensions = wishes.dimensions or ("2.5d" if usual_mm[thick] >= 2 * step_mm else "3d")
     stride = 2 ** (len(design.widths) - 1)
     patch = np.array(design.patch) * (1 if dimensions == "3d" else 2)
     body = np.median([record.body_mm for record in drawn], axis=0) / spacing_mm
@@ -64,20 +78,23 @@ def plan_model(
     patch = np.minimum(patch, np.maximum(np.ceil(body / stride), 3) * stride).astype(int)
     if dimensions != "3d":
         spacing_mm[thick], patch[thick] = max(usual_mm[thick], step_mm), _THICK_DEPTH[dimensions]
+    stages = _stages(design, dimensions, thick)
     return Manifest.model_validate(
         {
-            "name": name,
-            "version": version,
+            "name": wishes.name,
+            "version": wishes.version,
             "modality": drawn[0].modality,
             "labels": [_label(found, structure) for structure in found.structures],
-            "stages": _stages(design, dimensions, thick),
+            "region": finder
+            and {"model": finder, "labels": found.structures, "margin_mm": REGION_MARGIN_MM},
+            "stages": stages,
             "windows": WINDOWS[drawn[0].modality],
             "spacing_mm": spacing_mm.round(2).tolist(),
             "resolution_mm": np.maximum(np.percentile(spacings, 10, axis=0), spacing_mm)
             .round(2)
             .tolist(),
             "max_spacing_mm": np.maximum(1.2 * spacings.max(axis=0), 5.5).round(1).tolist(),
-            "patch": patch.tolist(),
+            "patch": _fitting(wishes.patch, stages) if wishes.patch else patch.tolist(),
             "tile_step": 0.67,
         }
     )
@@ -115,6 +132,17 @@ def _stages(design: _Design, dimensions: Dimensions, thick: int) -> list[Stage]:
             )
         )
     return stages
+
+
+def _fitting(patch: Ints, stages: list[Stage]) -> Ints:
+    stride = np.prod([stage.stride for stage in stages], axis=0)
+    least = np.where(stride > 1, 3 * stride, 1)
+    if np.any(patch % stride) or np.any(patch < least) or math.prod(patch) > MAX_PATCH_VOXELS:
+        raise ContourNodeError(
+            f"For this network, --patch takes multiples of {stride}, from {least}, "
+            f"and up to {MAX_PATCH_VOXELS:,} voxels in all."
+        )
+    return patch
 
 
 def _label(found: Survey, name: str) -> Label:

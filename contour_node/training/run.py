@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,23 +16,22 @@ from contour_node.inference.engine import Engine
 from contour_node.inference.weights import save_model
 from contour_node.training import plan
 from contour_node.training.card import CARD_FILE, CURVE_FILE, model_card, save_curve
+from contour_node.training.label_map_scans import pictured
 from contour_node.training.loop import CHECKPOINT_STEPS, Trainer
-from contour_node.training.patches import PatchSampler, prepare_source
+from contour_node.training.patches import PatchSampler
 from contour_node.training.scoring import non_patients, try_model, with_limits
+from contour_node.training.sources import prepare_source
 from contour_node.training.survey import Survey, survey
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, kw_only=True)
+class Run(plan.Wishes):
     data: Path
-    name: str
-    version: str
     structures: list[str]
     elsewhere: Path | None
     hours: float
     steps: int | None
     size: plan.Size | None
-    dimensions: plan.Dimensions | None
     start_from: str | None
     seed: int
 
@@ -53,13 +52,17 @@ def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Mod
     found = survey(run.data, settings.aliases, run.structures, run.elsewhere)
     for line in found.report():
         say(line)
+    if run.within:
+        _require_finder(models.get(run.within).manifest, run, found)
+        # A fine pass is never shown another part of the body.
+        found = replace(found, training=[r for r in found.training if any(r.volumes_cc.values())])
     engine, start = (
         Engine(settings.node.device),
         models.get(run.start_from) if run.start_from else None,
     )
     work.mkdir(parents=True, exist_ok=True)
     budget = _budget(run, found, engine, work / "budget.json", start)
-    manifest = plan.plan_model(found, run.name, run.version, budget.size, run.dimensions)
+    manifest = plan.plan_model(found, run, budget.size)
     say(
         f"Plan: {budget.size} network, {budget.steps} steps, "
         f"spacing {manifest.spacing_mm} mm, patch {manifest.patch}"
@@ -72,16 +75,28 @@ def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Mod
     draft = save_model(work / "draft", manifest, [trainer.weights()])
     names = manifest.label_names
     trials = [
-        try_model(engine, draft, r.read(names)) for r in track(found.validation, "Validating")
+        try_model(engine, models, draft, case)
+        for seed, record in enumerate(track(found.validation, "Validating"))
+        for case in pictured(record.read(names), seed)
     ]
     others = {
-        name: try_model(engine, draft, case) for name, case in non_patients(manifest.modality)
+        name: try_model(engine, models, draft, case)
+        for name, case in non_patients(manifest.modality)
     }
     model = save_model(target, with_limits(manifest, found, trials), [trainer.weights()])
     (target / CARD_FILE).write_text(model_card(model, found, budget.steps, trials, others))
     save_curve(trainer.losses, target / CURVE_FILE)
     shutil.rmtree(work)
     return model
+
+
+def _require_finder(finder: Manifest, run: Run, found: Survey) -> None:
+    if finder.name == run.name or finder.region:
+        raise ContourNodeError("--within needs another model, and one that sees the whole scan.")
+    if finder.modality != found.training[0].modality:
+        raise ContourNodeError(f"--within {finder.name} is for {finder.modality}, unlike the data.")
+    if missing := [name for name in found.structures if name not in finder.label_names]:
+        raise ContourNodeError(f"--within {finder.name} does not find {', '.join(missing)}.")
 
 
 def _budget(run: Run, found: Survey, engine: Engine, path: Path, start: Model | None) -> _Budget:
@@ -93,7 +108,7 @@ def _budget(run: Run, found: Survey, engine: Engine, path: Path, start: Model | 
     sizes: list[plan.Size] = [fixed] if fixed else ["small", "medium", "large"]
     budgets: list[_Budget] = []
     for size in sizes:
-        manifest = plan.plan_model(found, run.name, run.version, size, run.dimensions)
+        manifest = plan.plan_model(found, run, size)
         steps = round(run.hours * 3600 / plan.seconds_per_step(manifest, engine.device))
         if budgets and steps < plan.ENOUGH_STEPS:
             break

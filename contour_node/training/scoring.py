@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import spearmanr
 
-from contour_node.catalogue.installed import Model
+from contour_node.catalogue.installed import Model, Models
 from contour_node.catalogue.manifest import Manifest
-from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import Agreement, agreement
 from contour_node.imaging.geometry import Geometry
 from contour_node.imaging.volume import Volume
 from contour_node.inference.engine import Engine
-from contour_node.inference.guard import Found, require_known_anatomy
+from contour_node.inference.guard import Found, is_known_anatomy
+from contour_node.inference.passes import Passes
 from contour_node.structures.body import find_body
 from contour_node.training.cases import Case
 from contour_node.training.survey import Survey
@@ -30,16 +30,12 @@ class Trial:
     scores: dict[str, Agreement]
 
     def is_held(self, manifest: Manifest) -> bool:
-        try:
-            require_known_anatomy(manifest, self.found)
-        except HoldError:
-            return True
-        return False
+        return not is_known_anatomy(manifest, self.found)
 
 
-def try_model(engine: Engine, model: Model, case: Case) -> Trial:
+def try_model(engine: Engine, models: Models, model: Model, case: Case) -> Trial:
     names = set(map(str.lower, model.manifest.label_names))
-    found = engine.segment(model, case.volume, find_body(case.volume), names)
+    found = Passes(engine, models, case.volume, find_body(case.volume)).segment(model, names)
     return Trial(
         found, {n: agreement(found[n].mask, drawn) for n, drawn in case.masks.items() if drawn}
     )

@@ -17,7 +17,9 @@ from contour_node.structures.checks import require_right_side
 from contour_node.structures.mask import Mask
 from contour_node.training.cases import Case, Scan, spellings
 from contour_node.training.dicom_scans import dicom_scans, plain_dicom_scans
+from contour_node.training.label_map_scans import label_map_scans
 from contour_node.training.nifti_scans import nifti_scans
+from contour_node.training.tissues import TISSUES_FILE, read_tissues
 
 VALIDATION_SHARE = 0.2
 MIN_DRAWN_SHARE = 0.25
@@ -34,6 +36,7 @@ class Record:
     body_mm: Floats
     own_names: dict[str, str]  # by the name for training
     volumes_cc: dict[str, float]
+    is_label_map: bool
     is_elsewhere: bool = False  # another part of the body, where no structure is to be found
 
     def read(self, names: list[str]) -> Case:
@@ -82,8 +85,12 @@ class Survey:
 def survey(folder: Path, aliases: Aliases, structures: list[str], elsewhere: Path | None) -> Survey:
     problems: list[str] = []
 
+    tissues = read_tissues(folder / TISSUES_FILE) if (folder / TISSUES_FILE).exists() else None
+
     def records_in(part: Path) -> list[Record]:
-        return _records(nifti_scans(part) or dicom_scans(part, problems), aliases, problems)
+        scans = label_map_scans(part, tissues) if tissues else []
+        scans += nifti_scans(part) or dicom_scans(part, problems)
+        return _records(scans, aliases, problems)
 
     if (folder / "train").is_dir() and (folder / "validation").is_dir():
         training, validation = records_in(folder / "train"), records_in(folder / "validation")
@@ -134,8 +141,9 @@ def _record(scan: Scan, aliases: Aliases, problems: list[str]) -> Record:
     grid = body.geometry.crop(body.box)
     volumes_cc = {name: masks[name].volume_cc for name in own_names}
     body_mm = np.ptp(grid.corners_lps(0.5), axis=0)[::-1]
+    spacing_mm, is_label_map = grid.upright_spacing_mm, case.label_map is not None
     return Record(
-        scan, case.volume.modality, grid.upright_spacing_mm, body_mm, own_names, volumes_cc
+        scan, case.volume.modality, spacing_mm, body_mm, own_names, volumes_cc, is_label_map
     )
 
 

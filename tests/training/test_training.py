@@ -15,8 +15,9 @@ from contour_node.imaging.nifti import write_nifti
 from contour_node.node.stand_in import StandIn
 from contour_node.structures.aliases import Aliases
 from contour_node.training.loop import Trainer, masked_loss
-from contour_node.training.patches import PatchSampler, prepare_source
-from contour_node.training.plan import plan_model
+from contour_node.training.patches import PatchSampler
+from contour_node.training.plan import Wishes, plan_model
+from contour_node.training.sources import prepare_source
 from contour_node.training.survey import survey
 from tests.support.nodes import QUIET, SteppedNode
 from tests.support.phantoms import (
@@ -135,7 +136,7 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
 )
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, asked, depth):
     found = nifti_pairs(tmp_path, modality, spacing)
-    manifest = plan_model(found, "test", "1", "small", asked)
+    manifest = plan_model(found, Wishes("test", dimensions=asked), "small")
     assert (manifest.patch[0], manifest.spacing_mm) == (depth, (spacing[0], 3, 3))
     sampler = sampler_for(found, manifest)
     whole, stopped = (Trainer(manifest, 4, 0, CPU, tmp_path / name) for name in ("whole", "parts"))
@@ -163,7 +164,7 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
         volume.values_zyx[masks["Spot_L"].dense()] = 400
         export(tmp_path / str(number), volume, masks, PatientID=str(number))
     found = survey(tmp_path, Aliases(), [], None)
-    sampler = sampler_for(found, plan_model(found, "test", "1", "tiny", None))
+    sampler = sampler_for(found, plan_model(found, Wishes("test"), "tiny"))
     images, targets, _ = sampler.batch(40, np.random.default_rng(0))
     left_is_bright = set()
     for image, (left, right) in zip(images, targets > 0.9, strict=True):

@@ -1,4 +1,4 @@
-"""Write OpenKBP's patients as a clinic would export them: CT, approved RTSTRUCT and RTDOSE."""
+"""Write test patients as a clinic would export them: images, approved RTSTRUCT and RTDOSE."""
 
 from dataclasses import replace
 from io import BytesIO
@@ -33,21 +33,21 @@ def write_dose(dose_cgy: Volume, first_image: Path, path: Path) -> None:
     dose.save_as(path, enforce_file_format=True)
 
 
-def main(prepared: Path, original: Path, output: Path) -> None:
-    """PREPARED is one split from prepare_data.py, and ORIGINAL the same split of OpenKBP."""
+def main(prepared: Path, output: Path, doses: Path | None = None) -> None:
+    """PREPARED has a NIfTI folder for each patient; so has --doses, with a dose_cGy.nii.gz."""
     for scan in nifti_scans(prepared):
         case, folder = scan.read(), output / scan.patient
         paths = write_series(case.volume, folder, PatientID=scan.patient)
         series = read_series(paths)
         structures = tuple(
-            Structure(name, replace(mask, geometry=series.geometry), term_for(name), "OpenKBP")
+            Structure(name, replace(mask, geometry=series.geometry), term_for(name), "Reference")
             for name, mask in case.masks.items()
         )
-        content = write_rtstruct(StructureSet(series, "OpenKBP", structures), Dialect()).content
+        content = write_rtstruct(StructureSet(series, "Reference", structures), Dialect()).content
         rtstruct = dcmread(BytesIO(content))
-        rtstruct.ApprovalStatus, rtstruct.StructureSetLabel = "APPROVED", "OpenKBP"
+        rtstruct.ApprovalStatus, rtstruct.StructureSetLabel = "APPROVED", "Reference"
         rtstruct.save_as(folder / "rtstruct.dcm")
-        if (dose := original / scan.patient / "dose_cGy.nii.gz").exists():
+        if doses and (dose := doses / scan.patient / "dose_cGy.nii.gz").exists():
             write_dose(read_nifti(dose, "CT"), paths[0], folder / "rtdose.dcm")
 
 
