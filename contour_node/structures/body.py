@@ -15,6 +15,7 @@ SHEET_RADIUS_MM = 2.2  # masks, couch shells and cables are thinner than twice t
 LIMB_RADIUS_MM = 8.0
 MIN_LIMB_CC = 10.0
 MR_CLOSING_MM = 4.0
+MR_GHOST_SHARE = 0.07  # of the brightest tissue: ghosts and ringing stay below this
 
 
 def find_body(volume: Volume) -> Mask:
@@ -55,7 +56,8 @@ def _mr_tissue(volume: Volume) -> Bools:
 
 def _mr_air_limit(values: np.ndarray) -> float:
     """Air, dark tissue and bright tissue are three groups on a logarithmic scale."""
-    floor = 0.03 * np.percentile(values, 99)
+    brightest = float(np.percentile(values, 99))
+    floor = 0.03 * brightest
     if floor == 0 or np.ptp(values) == 0:
         return np.inf
     logs = np.log(values + floor)
@@ -67,7 +69,7 @@ def _mr_air_limit(values: np.ndarray) -> float:
         air = np.median(logs[logs <= low])
         if dark.size and np.median(dark) - air > np.log(1.4):
             limit = air + 0.7 * (low - air)  # suppressed fat is darker than the rest
-    return float(np.exp(limit) - floor)
+    return max(float(np.exp(limit) - floor), MR_GHOST_SHARE * brightest)
 
 
 def _patient_pieces(cores: Mask, volume: Volume) -> Bools:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from contour_node.evaluation.metrics import dice
+from contour_node.imaging.series import read_series
 from contour_node.structures.body import find_body
 from contour_node.structures.bone import find_bone
 from contour_node.structures.lungs import find_lungs
@@ -46,6 +47,12 @@ def test_body_on_real_mr_holds_the_signal_and_leaves_the_air(scans, folder):
     assert inside[bright].mean() > 0.98
     assert not inside[:, :10, -10:].any()
     assert volume.values_zyx[~inside].mean() < 0.3 * volume.values_zyx[inside].mean()
+
+
+def test_body_on_mr_leaves_out_ghosts_and_ringing(scans):
+    bottle = read_series(sorted((scans / "awkward/mr-multiecho").glob("e1_*"))).volume
+    water = bottle.values_zyx > 0.2 * np.percentile(bottle.values_zyx, 99)
+    assert dice(find_body(bottle), Mask.of(bottle.geometry, water)) > 0.95
 
 
 @pytest.mark.parametrize("thickness_mm", [3, 20])
