@@ -9,12 +9,17 @@ import urllib.request
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import OURS, Cost, measure, print_scaling
+import torch
+
+from benchmarks.harness import OURS, Cost, measure, print_scaling, scans
 from benchmarks.long_scan import write_scan
 from contour_node.console.users import Users
 from contour_node.imaging.export import write_series
+from contour_node.imaging.nifti import read_nifti
 from contour_node.imaging.series import read_series
 from contour_node.imaging.synthetic import average_head
+from contour_node.imaging.volume import Volume
+from contour_node.inference.resampling import resample
 from contour_node.node.stand_in import StandIn, free_port
 from contour_node.store.store import Store
 from tests.support.history import add_past_jobs
@@ -123,5 +128,16 @@ def with_structures(folder, scale):
     yield "`dvh` of them", measure(*OURS, "dvh", "--structures", auto, "--dose", dose)
 
 
+def with_brain(folder, scale):
+    scan = read_nifti(scans / "brain-mr-test/IXI012-HH-1211_T1.nii.gz", "MR")
+    finer = scan.geometry.upright([1 / scale ** (1 / 3)] * 3)
+    values = resample(torch.from_numpy(scan.values_zyx), scan.geometry, finer, 0)
+    write_series(Volume(values.numpy(), finer, "MR"), folder / "mr")
+    yield (
+        "`contour`, brain-mr; voxels of 1 and 0.46 mm",
+        measure(*OURS, "contour", folder / "mr", "-t", "brain-mr", "-o", folder / "o.dcm"),
+    )
+
+
 def main():
-    print_scaling(with_slices, with_structures)
+    print_scaling(with_slices, with_structures, with_brain)

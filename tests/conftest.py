@@ -3,9 +3,14 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from contour_node.config.settings import load_settings
 from contour_node.imaging.export import write_series
+from contour_node.imaging.series import Series
 from contour_node.imaging.synthetic import average_head
-from tests.support.phantoms import phantom
+from contour_node.pipeline import Pipeline
+from contour_node.rt.structure_set import Dialect
+from contour_node.rt.writer import write_rtstruct
+from tests.support.phantoms import as_series, masks_in, phantom
 from tests.support.scans import Scans
 from tests.support.servers import postgresql_server
 
@@ -49,3 +54,20 @@ def postgresql():
 def database(request):
     """The `database` setting for an empty queue."""
     return "" if request.param == "sqlite" else request.getfixturevalue("postgresql")()
+
+
+@pytest.fixture(scope="session")
+def contour():
+    settings = load_settings(None)
+    pipeline = Pipeline(settings.models, "cpu")
+
+    def masks_of(volume, template, folder=None):
+        """With a folder, by way of DICOM files and the RTSTRUCT."""
+        series = as_series(volume, folder) if folder else Series(volume, [], [])
+        template = settings.template(template) if isinstance(template, str) else template
+        result = pipeline.contour(series, template)
+        if folder:
+            return masks_in(write_rtstruct(result, Dialect()).content, series.geometry)
+        return {structure.name: structure.mask for structure in result.drawn}
+
+    return masks_of

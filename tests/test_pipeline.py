@@ -8,42 +8,19 @@ from contour_node.config.settings import load_settings
 from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import dice
 from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.series import Series
 from contour_node.imaging.volume import Volume
-from contour_node.pipeline import Pipeline
-from contour_node.rt.structure_set import Dialect
-from contour_node.rt.writer import write_rtstruct
 from contour_node.training.scoring import non_patients
 from tests.support.phantoms import (
     BONE_CENTRE_LPS,
     CORONAL,
     POSITIONS,
     SAGITTAL,
-    as_series,
     grid,
-    masks_in,
     moved_to,
     phantom,
     points,
     repositioned,
 )
-
-
-@pytest.fixture(scope="module")
-def contour():
-    settings = load_settings(None)
-    pipeline = Pipeline(settings.models, "cpu")
-
-    def masks_of(volume, template, folder=None):
-        """With a folder, by way of DICOM files and the RTSTRUCT."""
-        series = as_series(volume, folder) if folder else Series(volume, [], [])
-        template = settings.template(template) if isinstance(template, str) else template
-        result = pipeline.contour(series, template)
-        if folder:
-            return masks_in(write_rtstruct(result, Dialect()).content, series.geometry)
-        return {structure.name: structure.mask for structure in result.drawn}
-
-    return masks_of
 
 
 @pytest.fixture(scope="module")

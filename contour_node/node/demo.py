@@ -44,8 +44,10 @@ _ROUTE = "[route:{template}]\ncalled_ae = {title}\ntemplate = {template}\ndestin
 
 
 def run_demo(folder: Path | None, series: str | None, template: str | None, output: Path) -> None:
-    """A series of unknown anatomy that the head model holds is sent again for its outline."""
-    names = [template] if template else ["head-neck", "body"] if folder else ["head-neck"]
+    """A series of unknown anatomy that a head model holds is sent again for its outline."""
+    images = choose_series(folder, series) if folder else []
+    head = "brain-mr" if images and images[0].text("Modality") == "MR" else "head-neck"
+    names = [template] if template else [head, "body"] if folder else [head]
     routes = {
         f"CONTOUR{n}": load_settings(None).template(name).name for n, name in enumerate(names, 1)
     }
@@ -54,7 +56,7 @@ def run_demo(folder: Path | None, series: str | None, template: str | None, outp
         if folder is None:
             folder = scratch / "head"
             write_series(average_head(), folder, PatientName="Average^Head", PatientID="DEMO")
-        images = choose_series(folder, series)
+            images = choose_series(folder, series)
         with _temporary_node(scratch, tps.port, routes) as (process, port, audit):
             for title, name in routes.items():
                 node = PeerKeys(ae_title=title, host=LOOPBACK, port=port, tls=False)
