@@ -30,8 +30,9 @@ from tests.support.phantoms import (
     repositioned,
 )
 from tests.support.scans import ROOT
+from tests.support.tools import contour_node
 
-AGREEMENT = {"Brain": 0.85, "Brainstem": 0.8, "Hippocampus_L": 0.7, "Hippocampus_R": 0.7}
+AGREEMENT = {"Brain": 0.9, "Brainstem": 0.8, "Hippocampus_L": 0.7, "Hippocampus_R": 0.7}
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,13 @@ def test_a_sagittal_t1_is_delivered_with_an_avoidance_zone(case, tmp_path):
     assert observations[-1].RTROIInterpretedType == "AVOIDANCE"
 
 
+def test_the_demo_takes_an_mr_series_to_the_brain_model(case, tmp_path):
+    write_series(case.volume, tmp_path / "mr")
+    done = contour_node("demo", tmp_path / "mr", "-o", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Brainstem" in masks_in((tmp_path / "rtstruct.dcm").read_bytes(), case.volume.geometry)
+
+
 @pytest.mark.parametrize("cosines", [SAGITTAL, CORONAL, POSITIONS["FFP"], POSITIONS["HFDL"]])
 def test_every_slice_direction_gives_the_same_sides(contour, case, upright, tmp_path, cosines):
     found = contour(repositioned(case.volume, cosines), "brain-mr", tmp_path)
@@ -96,6 +104,17 @@ def test_a_thigh_and_an_abdomen_are_held_for_their_anatomy(contour, scans, folde
     thinner = replace(volume, geometry=Geometry.regular(volume.geometry.shape, spacing_mm))
     with pytest.raises(HoldError, match="does not look like the anatomy"):
         contour(thinner, template)
+
+
+def test_a_head_recorded_back_to_front_or_without_its_base_is_held(contour, case):
+    volume, grid = case.volume, case.volume.geometry
+    above = slice(case.masks["Hippocampus_L"].box[0].stop + 2, grid.shape[0]), *grid.whole[1:]
+    for wrong in (
+        replace(volume, values_zyx=volume.values_zyx[:, ::-1, ::-1].copy()),
+        replace(volume, values_zyx=volume.values_zyx[above], geometry=grid.crop(above)),
+    ):
+        with pytest.raises(HoldError, match="does not look like the anatomy"):
+            contour(wrong, "brain-mr")
 
 
 def test_a_water_phantom_and_noise_are_held(contour):

@@ -34,7 +34,7 @@ PHANTOM = {
 
 
 def average_head() -> Volume:
-    """The mean of the bundled model's aligned training scans, on 1 mm pixels."""
+    """The mean of the head-neck model's aligned training scans, on 1 mm pixels."""
     with np.load(BUNDLED / "models" / "head-neck" / "average_head.npz") as stored:
         hu, step_mm = stored["hu_zyx"].astype(np.float32), float(stored["spacing_mm"])
     hu = np.stack([ndimage.zoom(plane, step_mm, grid_mode=True, mode="nearest") for plane in hu])
