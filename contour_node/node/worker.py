@@ -16,6 +16,7 @@ from contour_node.node.role import HEARTBEAT_SECONDS, Role
 from contour_node.pipeline import Pipeline
 from contour_node.rt.structure_set import StructureSet
 from contour_node.rt.writer import write_rtstruct
+from contour_node.store.outbox import UNKNOWN_DESTINATION
 from contour_node.store.schema import Delivery
 from contour_node.store.spool import digest_of
 from contour_node.store.states import State
@@ -125,7 +126,7 @@ class Worker(Role):
         """Encoded once, so that every attempt sends the same bytes."""
         destination, spool = settings.destinations.get(name), self.store.spool
         if destination is None:
-            reason = f"The destination {name} is no longer configured."
+            reason = UNKNOWN_DESTINATION.format(name)
             return Delivery(destination=name, state=State.FAILED, reason=reason)
         if reason := _off_axial_objection(result, destination):
             return Delivery(destination=name, state=State.HELD, reason=reason)

@@ -14,6 +14,7 @@ from contour_node.store.states import State
 from contour_node.store.store import LEASE_SECONDS, Store, Transaction
 
 MAX_BACKOFF_SECONDS = 30
+UNKNOWN_DESTINATION = "The destination {} is no longer configured."
 
 
 class Outcome(Enum):
@@ -98,7 +99,7 @@ class Outbox:
                 unknown.with_for_update(skip_locked=True)
             ).all():
                 each.state = State.FAILED
-                each.reason = f"The destination {each.destination} is no longer configured."
+                each.reason = UNKNOWN_DESTINATION.format(each.destination)
                 conclude(transaction, each.job)
 
     def _put_off(self, delivery: Delivery, outcome: Outcome, reason: str, now: float) -> None:
