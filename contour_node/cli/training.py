@@ -36,6 +36,10 @@ def train(
     patch: Annotated[
         tuple[int, int, int] | None, typer.Option(metavar="Z Y X", help="Voxels; else from --size.")
     ] = None,
+    spacing: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=10, metavar="MM", help="Of the voxels; else from the data."),
+    ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Else from --hours.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     report_only: Annotated[
@@ -64,6 +68,7 @@ def train(
         version,
         dimensions,
         patch,
+        spacing,
         within,
         data=data,
         structures=structures,

@@ -56,6 +56,7 @@ class Wishes:
     version: str = "1"
     dimensions: Dimensions | None = None
     patch: Ints | None = None
+    spacing_mm: float | None = None
     within: str | None = None  # a model that finds the same structures, for a fine pass around them
 
 
@@ -66,9 +67,8 @@ def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
     spacings, design = np.array([record.spacing_mm for record in drawn]), DESIGNS[size]
     usual_mm = np.median(spacings, axis=0)
     diameter_mm = min(12.4 * np.median(found.volumes_cc(n)) ** (1 / 3) for n in found.structures)
-    step_mm = max(
-        usual_mm.min(), min(context_mm / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
-    )
+    planned_mm = min(context_mm / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
+    step_mm = max(usual_mm.min(), wishes.spacing_mm or planned_mm)
     spacing_mm, thick = np.full(3, step_mm), int(usual_mm.argmax())
     dimensions = wishes.dimensions or ("2.5d" if usual_mm[thick] >= 2 * step_mm else "3d")
     stride = 2 ** (len(design.widths) - 1)

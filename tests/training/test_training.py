@@ -155,6 +155,13 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, a
     torch.testing.assert_close(following.network.state_dict(), whole.network.state_dict())
 
 
+@pytest.mark.parametrize(("asked", "planned"), [(2.5, 2.5), (5, 5), (1, 2)])
+def test_a_spacing_can_be_asked_for_down_to_the_datas_own(tmp_path, asked, planned):
+    found = nifti_pairs(tmp_path, "CT", (2, 2, 2))
+    manifest = plan_model(found, Wishes("test", spacing_mm=asked), "small")
+    assert manifest.spacing_mm == (planned,) * 3
+
+
 def test_a_flip_swaps_the_labels_sides(tmp_path):
     for number in range(2):
         volume = phantom(grid((24, 48, 64), (3, 3, 3)))
