@@ -12,7 +12,7 @@ from tests.support.scans import ROOT
 from tests.support.tools import contour_node, run_tool
 
 HOSTILE = "=<b>x</b>$^$"
-write_dose = runpy.run_path(ROOT / "models/head-neck/export_patients.py")["write_dose"]
+write_dose = runpy.run_path(ROOT / "models/export_patients.py")["write_dose"]
 
 
 def as_json(*arguments):
