@@ -64,12 +64,12 @@ def train(
         )
         return
     run = Run(
-        name.lower(),
-        version,
-        dimensions,
-        patch,
-        spacing,
-        within,
+        name=name.lower(),
+        version=version,
+        dimensions=dimensions,
+        patch=patch,
+        spacing_mm=spacing,
+        within=within,
         data=data,
         structures=structures,
         elsewhere=elsewhere,

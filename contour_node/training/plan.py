@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +30,7 @@ CONTEXT_MM = 144  # a patch should see this much of the patient...
 MIN_DIAMETER_VOXELS = 5  # ...unless the smallest structure would then be narrower than this
 REGION_MARGIN_MM = (15, 15, 15)
 MAX_PATCH_VOXELS = 256**3
+MIN_BOTTOM_VOXELS = 3  # with fewer, oneDNN's bfloat16 gradients do not repeat
 ENOUGH_STEPS = 5000
 _THICK_DEPTH = {"2.5d": 8, "2d": 1}
 
@@ -74,8 +76,8 @@ def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
     stride = 2 ** (len(design.widths) - 1)
     patch = np.array(design.patch) * (1 if dimensions == "3d" else 2)
     body = np.median([record.body_mm for record in drawn], axis=0) / spacing_mm
-    # At least 3 voxels at the bottom: with fewer, oneDNN's bfloat16 gradients do not repeat.
-    patch = np.minimum(patch, np.maximum(np.ceil(body / stride), 3) * stride).astype(int)
+    bottom = np.maximum(np.ceil(body / stride), MIN_BOTTOM_VOXELS)
+    patch = np.minimum(patch, bottom * stride).astype(int)
     if dimensions != "3d":
         spacing_mm[thick], patch[thick] = max(usual_mm[thick], step_mm), _THICK_DEPTH[dimensions]
     stages = _stages(design, dimensions, thick)
@@ -103,7 +105,7 @@ def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
 def seconds_per_step(manifest: Manifest, device: torch.device) -> float:
     """Timed on a corner of the patch, with a third added for drawing the patches."""
     network = UNet(manifest).to(device)
-    stride = np.prod([stage.stride for stage in manifest.stages], axis=0)
+    stride = _total_stride(manifest.stages)
     corner = (
         manifest.patch if device.type == "cuda" else np.minimum(manifest.patch, 2 * stride).tolist()
     )
@@ -134,9 +136,13 @@ def _stages(design: _Design, dimensions: Dimensions, thick: int) -> list[Stage]:
     return stages
 
 
+def _total_stride(stages: Sequence[Stage]) -> np.ndarray:
+    return np.asarray(np.prod([stage.stride for stage in stages], axis=0))
+
+
 def _fitting(patch: Ints, stages: list[Stage]) -> Ints:
-    stride = np.prod([stage.stride for stage in stages], axis=0)
-    least = np.where(stride > 1, 3 * stride, 1)
+    stride = _total_stride(stages)
+    least = np.where(stride > 1, MIN_BOTTOM_VOXELS * stride, 1)
     if np.any(patch % stride) or np.any(patch < least) or math.prod(patch) > MAX_PATCH_VOXELS:
         raise ContourNodeError(
             f"For this network, --patch takes multiples of {stride}, from {least}, "
