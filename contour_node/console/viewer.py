@@ -58,7 +58,8 @@ class Viewer:
 def viewer_for(images: tuple[Path, ...], rtstruct: Path | None) -> Viewer:
     """Raises HoldError where the images are not one volume."""
     slices = [image for image in map(Image.read, images) if not image.is_localizer]
-    frames, geometry = stack_frames([frame for image in slices for frame in image.frames()])
+    unordered = [frame for image in slices for frame in image.frames()]
+    frames, geometry = stack_frames(unordered, trust_count=True)
     outlines: dict[int, list[Outline]] = {}
     for roi in read_rois(dcmread(rtstruct)) if rtstruct else []:
         for index in map(geometry.to_index, roi.outlines_lps):

@@ -8,9 +8,11 @@ from statistics import median_low
 import numpy as np
 
 from contour_node.errors import ContourNodeError
+from contour_node.imaging.gaps import GAP_FACTOR
 from contour_node.imaging.geometry import Floats, Geometry
 from contour_node.imaging.image import Image, holding_on_damage
-from contour_node.imaging.stack import GAP_FACTOR, MAX_EXTENT_MM, MAX_SLICES
+from contour_node.imaging.parsing import MAX_SLICES
+from contour_node.imaging.stack import MAX_EXTENT_MM
 from contour_node.rt.pairing import frame_of_reference, structure_sets
 from contour_node.rt.reader import Roi, read_rois
 from contour_node.structures.filling import fill_outlines

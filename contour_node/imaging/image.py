@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.uid import ImplicitVRLittleEndian
 
 from contour_node.errors import ContourNodeError, HoldError
+from contour_node.imaging.parsing import read_header
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 
 MAX_SIDE_PIXELS = 4096
@@ -20,8 +21,10 @@ MAX_COORDINATE_MM = 100_000
 
 IDENTITY = (
     "PatientID",
+    "IssuerOfPatientID",
     "PatientName",
     "PatientBirthDate",
+    "PatientSex",
     "StudyInstanceUID",
     "SeriesInstanceUID",
     "FrameOfReferenceUID",
@@ -53,7 +56,7 @@ class Image:
     @classmethod
     def read(cls, path: Path) -> Image:
         with holding_on_damage(f"The file {path.name} cannot be read"):
-            header = dcmread(path, force=True, defer_size="8 KB")
+            header = read_header(path)
         # The oldest files have no meta header, and then this is the standard's default.
         header.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
         return cls(path, header)
@@ -64,6 +67,18 @@ class Image:
 
     def text(self, keyword: str) -> str:
         return text_of(self.header, keyword)
+
+    def plain_text(self, keyword: str) -> str:
+        """Without the trailing separators that some systems add to a name."""
+        return self.text(keyword).rstrip("^= ")
+
+    @property
+    def number(self) -> int | None:
+        return number_of(self.header)
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.text("LossyImageCompression") == "01"
 
     @property
     def uid(self) -> str:
@@ -114,13 +129,14 @@ class Image:
         if is_ct and (unit := find(rescale, "RescaleType", "HU")) in _NOT_HOUNSFIELD:
             raise HoldError(f"The values of {self} are in {unit}, not Hounsfield units.")
         position = find("PlanePositionSequence", "ImagePositionPatient")
+        thickness_mm = abs(float(find("PixelMeasuresSequence", "SliceThickness", 0)))
         frame = Frame(
             self,
             index,
             tuple(map(float, position)),
             tuple(map(float, find("PlaneOrientationSequence", "ImageOrientationPatient"))),
             tuple(map(float, find("PixelMeasuresSequence", "PixelSpacing"))),
-            abs(float(find("PixelMeasuresSequence", "SliceThickness", 0))),
+            thickness_mm if np.isfinite(thickness_mm) else 0,
             float(find(rescale, "RescaleSlope", None if is_ct else 1)),
             float(find(rescale, "RescaleIntercept", None if is_ct else 0)),
             str(position[2]).strip(),
@@ -135,6 +151,15 @@ def text_of(header: Dataset, keyword: str | int) -> str:
         return ""
     element = header[keyword]
     return "\\".join(map(str, element.value)) if element.VM > 1 else str(element.value).strip()
+
+
+def number_of(header: Dataset) -> int | None:
+    """The InstanceNumber, if it is a whole number in the range that DICOM allows."""
+    try:
+        number = int(text_of(header, "InstanceNumber"))
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return number if abs(number) < 2**31 else None
 
 
 @contextmanager

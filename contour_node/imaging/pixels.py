@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options
@@ -19,6 +20,7 @@ _END_OF_JPEG = b"\xff\xd9"
 
 def decode(image: Image, frames: list[Frame]) -> Iterator[NDArray[np.float32]]:
     """The values of all the image's frames in turn, with padding set to air."""
+    require_pixels(image, len(frames))
     floor = FLOOR_HU if image.modality == "CT" else 0.0
     with holding_on_damage(f"The pixels of {image} cannot be decoded"):
         for frame, stored in zip(frames, _stored_planes(image), strict=True):
@@ -30,6 +32,16 @@ def decode(image: Image, frames: list[Frame]) -> Iterator[NDArray[np.float32]]:
             if padding := _padding_range(image, stored.dtype):
                 values[(stored >= min(padding)) & (stored <= max(padding))] = floor
             yield values
+
+
+def require_pixels(image: Image, frames: int) -> None:
+    """Memory for a volume is set aside only if its files hold as many pixels as they claim."""
+    header = image.header
+    stored = header.get_item("PixelData", keep_deferred=True)
+    if stored is None:
+        raise HoldError(f"The pixels of {image} are missing; the file may be cut short.")
+    if isinstance(stored, RawDataElement) and stored.length < frames * header.Rows * header.Columns:
+        raise HoldError(f"The pixels of {image} cannot be decoded: there are too few of them.")
 
 
 def same_content(first: Image, second: Image) -> bool:
@@ -46,8 +58,6 @@ def _stored_planes(image: Image) -> Iterator[np.ndarray]:
     header = image.header
     syntax = header.file_meta.TransferSyntaxUID
     deferred = header.get_item("PixelData", keep_deferred=True)
-    if deferred is None:
-        raise HoldError(f"The pixels of {image} are missing; the file may be cut short.")
     data, vr = header.PixelData, header["PixelData"].VR
     header["PixelData"] = deferred  # so that the header does not keep the pixels in memory
     options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=vr)

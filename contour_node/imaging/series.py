@@ -9,7 +9,7 @@ import numpy as np
 from contour_node.errors import HoldError
 from contour_node.imaging.geometry import Geometry
 from contour_node.imaging.image import Frame, Image
-from contour_node.imaging.pixels import decode, same_content
+from contour_node.imaging.pixels import decode, require_pixels, same_content
 from contour_node.imaging.stack import require_announced_count, require_one_identity, stack_frames
 from contour_node.imaging.volume import Volume
 
@@ -44,15 +44,18 @@ def assemble_series(
         raise HoldError("The series holds only localizers.")
     frames_of = {image: image.frames() for image in _without_copies(slices)}
     localizers = [image for image in images if image.is_localizer]
-    require_one_identity(list(frames_of))
-    if not accept_lossy and any(image.text("LossyImageCompression") == "01" for image in slices):
+    require_one_identity(list(frames_of), localizers)
+    if not accept_lossy and any(image.is_lossy for image in slices):
         raise HoldError(
             "The images have been through lossy compression: send the originals, "
             "or set accept_lossy = yes in [node]."
         )
-    frames, geometry = stack_frames([frame for own in frames_of.values() for frame in own])
+    all_frames = [frame for own in frames_of.values() for frame in own]
+    frames, geometry = stack_frames(all_frames, trust_count)
     if not trust_count:
         require_announced_count([*frames_of, *localizers])
+    for image, own in frames_of.items():
+        require_pixels(image, len(own))
     slice_of = {(frame.image, frame.index): z for z, frame in enumerate(frames)}
     values_zyx = np.empty(geometry.shape, dtype=np.float32)
     for image, own in frames_of.items():

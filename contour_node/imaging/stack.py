@@ -1,28 +1,29 @@
 """Putting frames in order, and refusing those that do not make one whole volume."""
 
-from statistics import median_low
-
 import numpy as np
 
 from contour_node.errors import HoldError
+from contour_node.imaging.gaps import find_gaps
 from contour_node.imaging.geometry import Floats, Geometry
 from contour_node.imaging.image import IDENTITY, Frame, Image
+from contour_node.imaging.parsing import MAX_SLICES
 
-MAX_SLICES = 5000
 MAX_VOXELS = 512 * 512 * MAX_SLICES
 MAX_EXTENT_MM = 3000
-GAP_FACTOR = 1.5
 _SAME_POSITION_MM = 0.05
 _SAME_COSINE = 2e-4  # 0.1 mm at the far side of a 500 mm image
 _MAX_SIDESTEP_MM = 1.0
 
 
-def require_one_identity(images: list[Image]) -> None:
+def require_one_identity(slices: list[Image], localizers: list[Image]) -> None:
+    """The values stay out of the message, which goes into the audit log."""
+    images = [*slices, *localizers]
     for keyword in IDENTITY:
-        # Trailing separators in a name carry no meaning. The values stay out of the message.
-        values = {image.text(keyword).rstrip("^= ") for image in images}
+        # A localizer may have a frame of reference of its own, or none.
+        compared = slices if keyword == "FrameOfReferenceUID" else images
+        values = {image.plain_text(keyword) for image in compared}
         if len(values) > 1:
-            what = "patients" if keyword.startswith("Patient") else _MIXED[keyword]
+            what = _MIXED.get(keyword, "patients")
             raise HoldError(f"The images mix {what}: they have {len(values)} values of {keyword}.")
     if len({image.modality for image in images}) > 1:
         raise HoldError("The images mix CT and MR.")
@@ -35,7 +36,7 @@ _MIXED = {
 }
 
 
-def stack_frames(frames: list[Frame]) -> tuple[list[Frame], Geometry]:
+def stack_frames(frames: list[Frame], trust_count: bool = False) -> tuple[list[Frame], Geometry]:
     """The frames in order along their normal, and their geometry."""
     _require_alike(frames)
     x, y = np.reshape(frames[0].cosines, (2, 3))
@@ -50,7 +51,7 @@ def stack_frames(frames: list[Frame]) -> tuple[list[Frame], Geometry]:
     header, (y_mm, x_mm) = frames[0].image.header, frames[0].pixel_spacing_mm
     geometry = Geometry(positions, y, x, (y_mm, x_mm), header.Rows, header.Columns)
     _require_within_limits(geometry)
-    _require_no_gap(frames, geometry)
+    _require_no_gap(frames, geometry, trust_count)
     _require_straight(geometry)
     return frames, geometry
 
@@ -90,18 +91,9 @@ def _require_within_limits(geometry: Geometry) -> None:
         raise HoldError(f"The series spans more than {MAX_EXTENT_MM} mm, which no patient does.")
 
 
-def _require_no_gap(frames: list[Frame], geometry: Geometry) -> None:
+def _require_no_gap(frames: list[Frame], geometry: Geometry, trust_count: bool) -> None:
     steps = np.diff(geometry.offsets_mm)
-    usual = median_low(steps)
-    thicknesses = np.array([frame.thickness_mm for frame in frames])
-    thickness = np.maximum(thicknesses[:-1], thicknesses[1:])
-    gaps = steps > GAP_FACTOR * np.maximum(thickness, usual)
-    if thickness.all():
-        # A skipped image number exposes a loss among overlapping slices, or of every other one.
-        pitch = median_low(steps / thickness)
-        if frames[0].image.modality == "CT":
-            pitch = min(pitch, 1)
-        gaps |= _numbers_skip(frames) & (steps > GAP_FACTOR * pitch * thickness)
+    gaps = find_gaps(frames, steps, trust_count)
     if gaps.any():
         first = int(gaps.argmax())
         ends = [_where(at, geometry.normal) for at in geometry.positions_lps[first : first + 2]]
@@ -110,11 +102,6 @@ def _require_no_gap(frames: list[Frame], geometry: Geometry) -> None:
             f"Slices are missing in the {steps[first]:.1f} mm gap between {ends[0]} and "
             f"{ends[1]}{others}: send the series again."
         )
-
-
-def _numbers_skip(frames: list[Frame]) -> np.ndarray:
-    texts = [frame.image.text("InstanceNumber") for frame in frames]
-    return np.asarray(np.abs(np.diff([int(t) if t.isdecimal() else np.nan for t in texts])) > 1)
 
 
 def _require_straight(geometry: Geometry) -> None:

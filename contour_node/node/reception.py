@@ -20,8 +20,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from contour_node.config.sections import NodeKeys
 from contour_node.errors import HoldError
 from contour_node.imaging.image import Image, holding_on_damage, text_of
+from contour_node.imaging.parsing import MAX_SLICES
 from contour_node.imaging.pixels import same_content
-from contour_node.imaging.stack import MAX_SLICES
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 from contour_node.store.intake import Arrival, Intake, OpenFeed
 from contour_node.store.store import Store

@@ -13,17 +13,7 @@ from contour_node.imaging.image import Image
 from contour_node.imaging.pixels import decode
 from contour_node.imaging.series import read_series
 from tests.support.phantoms import SAGITTAL, edit, enhanced, grid, phantom
-from tests.support.tools import run_tool
-
-TRANSCODERS = {
-    "implicit": ("dcmconv", "+ti"),
-    "big endian": ("dcmconv", "+tb"),
-    "no meta header": ("dcmconv", "+ti", "-F"),
-    "RLE": ("dcmcrle",),
-    "JPEG lossless": ("dcmcjpeg", "+el"),
-    "JPEG lossless SV1": ("dcmcjpeg", "+e1"),
-    "JPEG-LS": ("dcmcjpls",),
-}
+from tests.support.tools import TRANSCODERS, run_tool
 
 
 def assert_is_the_phantom(series, geometry=None):
@@ -108,6 +98,8 @@ def test_rescale_by_slice_padding_and_extended_range(ct_files):
     [
         ({"PatientID": "OTHER"}, "mix patients"),
         ({"PatientName": "Other^Person"}, "mix patients"),
+        ({"IssuerOfPatientID": "ELSEWHERE"}, "mix patients"),
+        ({"PatientID": "OTHER", "ImageType": "LOCALIZER"}, "mix patients"),
         ({"StudyInstanceUID": "1.2"}, "mix studies"),
         ({"FrameOfReferenceUID": "1.2"}, "mix frames of reference"),
         ({"FrameOfReferenceUID": None}, "no FrameOfReferenceUID"),
@@ -129,23 +121,6 @@ def test_one_unsound_slice_holds_the_series(ct_files, change, cause):
     edit(ct_files[4], **change)
     with pytest.raises(HoldError, match=cause):
         read_series(ct_files)
-
-
-@pytest.mark.parametrize(
-    ("thickness", "kept", "where"),
-    [
-        (4, np.r_[:5, 6:12], "z = -6.0 mm and z = 2.0 mm"),
-        (None, np.r_[:1, 2:12], "z = -22.0 mm and z = -14.0 mm"),
-        (6, np.r_[:5, 6:12], "z = -6.0 mm and z = 2.0 mm"),
-        (4, np.r_[:12:2], "and in 4 other places"),
-    ],
-    ids=["plain", "no thickness", "overlapping", "every other"],
-)
-def test_missing_slices_are_located(ct_files, thickness, kept, where):
-    for path in ct_files:
-        edit(path, SliceThickness=thickness)
-    with pytest.raises(HoldError, match=where):
-        read_series([ct_files[index] for index in kept])
 
 
 def test_a_copy_is_dropped_and_another_image_under_its_uid_is_not(ct_files, tmp_path):

@@ -106,6 +106,16 @@ def edit(path, **attributes):
     image.save_as(path, enforce_file_format=True)
 
 
+def claim_huge_length(path):
+    """Put a sequence before the pixels, whose one attribute claims to be 3.75 GB long."""
+    content = path.read_bytes()
+    at = content.rindex(b"\xe0\x7f\x10\x00")
+    sequence = b"\x40\x00\x75\x02SQ\0\0\xff\xff\xff\xff"
+    item = b"\xfe\xff\x00\xe0\xff\xff\xff\xff"
+    attribute = b"\x42\x00\x11\x00OB\0\0\x00\x00\x00\xf0"
+    path.write_bytes(content[:at] + sequence + item + attribute + content[at:])
+
+
 def enhanced(paths, target):
     """One Enhanced CT object with a frame for each file, in the order given."""
 

@@ -10,6 +10,15 @@ import pytest
 
 from contour_node.imaging.nifti import read_nifti
 
+TRANSCODERS = {
+    "implicit": ("dcmconv", "+ti"),
+    "big endian": ("dcmconv", "+tb"),
+    "no meta header": ("dcmconv", "+ti", "-F"),
+    "RLE": ("dcmcrle",),
+    "JPEG lossless": ("dcmcjpeg", "+el"),
+    "JPEG lossless SV1": ("dcmcjpeg", "+e1"),
+    "JPEG-LS": ("dcmcjpls",),
+}
 _DCMTK = {
     "storescu",
     "storescp",
