@@ -7,9 +7,31 @@ Side = Literal["L", "R"]
 
 MAX_NAME_LENGTH = 16
 
-# TG-263 puts the side last, but people also write Parotid_L_AI, Lung L and LeftParotid.
-_SIDE = re.compile(
-    r"(?<![A-Za-z0-9])(?i:lt?|left|rt?|right)(?![A-Za-z0-9])|(?<![A-Z])(?:Left|Right)(?![a-z])"
+# In a name of one letter case, such as RLUNG, only the organ tells a side from a first letter.
+_PAIRED_ORGANS = (
+    "adrenal|breast|cochlea|eye|femhead|femoralhead|femur|femurhead|hip|hippocampus|humerus|kidney"
+    "|lacrimal|lens|lung|opticnerve|opticnrv|orbit|ovary|parotid|plexus|retina|submand|testis"
+)
+_SIDE_WORD = "lt?|left|rt?|right"
+# TG-263 puts the side last, after an underscore. These are the ways that people write it.
+_SPELLINGS = (
+    rf"(?<![A-Za-z0-9])(?i:{_SIDE_WORD})(?![A-Za-z0-9])",  # Lung_L, rt lung
+    r"(?<![A-Z])(?:Left|Right|Lt|Rt)(?![a-z])",  # LeftLung, LungRt
+    r"(?<![A-Za-z0-9])(?:[LR]T?|lt?|rt?|LEFT|RIGHT|left|right)(?=[A-Z][a-z]{2})",  # RLung, ltLung
+    r"(?<=[a-z]{2})(?:[LR]T?|LEFT|RIGHT)(?![A-Za-z0-9])",  # LungR
+    r"(?i:(?<![a-z])(?:left(?!over)|right))",  # RIGHTLUNG
+    r"(?i:(?<=[a-z]{3})(?:left|right)(?![a-z]))",  # LUNGRIGHT, but not CLEFT or UPRIGHT
+    rf"(?i:(?<![a-z])(?:{_SIDE_WORD})(?=(?:{_PAIRED_ORGANS})(?![a-z])))",  # RLUNG
+    *(
+        rf"(?i:(?<={organ})(?:{_SIDE_WORD})(?![a-z0-9]))"  # LUNGR
+        for organ in _PAIRED_ORGANS.split("|")
+    ),
+)
+_SIDE = re.compile("|".join(_SPELLINGS))
+# Here a lone L stands for lumbar, or for lymph.
+_OTHER_L = re.compile(
+    r"(?i)(?<![a-z])l(?=[\W_]*(?:spine|vert|vb)|node)"
+    r"|(?:spine|(?<![a-z])vbs?|vertebrae?|vert)[\W_]*l(?![a-z])"
 )
 _OTHER_SIDE = {"l": "r", "lt": "rt", "left": "right", "r": "l", "rt": "lt", "right": "left"}
 
@@ -48,5 +70,8 @@ def require_valid_name(name: str) -> str:
 
 
 def _side_word(name: str) -> re.Match[str] | None:
-    words = list(_SIDE.finditer(name.partition("^")[0]))
-    return max(reversed(words), key=lambda word: word[0] != "RT", default=None)  # RT: radiotherapy
+    """The last word that names a side. RT counts only alone, since it also means radiotherapy."""
+    stem = name.partition("^")[0]
+    other_ends = {match.end() for match in _OTHER_L.finditer(stem)}
+    words = [word for word in _SIDE.finditer(stem) if word.end() not in other_ends]
+    return max(reversed(words), key=lambda word: word[0] != "RT", default=None)

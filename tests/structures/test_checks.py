@@ -99,3 +99,23 @@ def test_every_sided_code_agrees_with_its_suffix():
 def test_types_of_derived_names():
     names = ("Body", "SpinalCord_PRV05", "PTV_Eval", "Parotids")
     assert [term_for(name).type for name in names] == ["EXTERNAL", "AVOIDANCE", "PTV", "ORGAN"]
+
+
+@pytest.mark.parametrize(
+    ("side", "names"),
+    [
+        ("R", "RtLung LungR RLung RIGHTLUNG LUNGRIGHT rightlung LungRt RTLUNG rlung LUNGR rLung"),
+        ("R", "R_Lung Rt-Lung ParotidR_AI RFemurHead KidneyRT OpticNrvR RightEye Lung_RUL"),
+        ("L", "LtLung LungL LLung LEFTLUNG LUNGLEFT leftlung LLENS lensl LN_Neck_L LungL_RT"),
+        (None, "L-Spine VB_L L_Spine LSpine Spine_L Vertebra_L VB_L5 SpineL5 L4 LNodes LN_Neck"),
+        (None, "Liver LIVER Lens LENS Lung FEMUR Rectum RETINA Ring LAD RCA CTV_HR RTOG Lips"),
+        (None, "Cleft UPRIGHT Leftover Bowel CANAL SpinalCord_PRV Renal LACRIMAL Heart"),
+    ],
+)
+def test_sides_as_clinics_spell_them(side, names):
+    assert {name: side_of(name) for name in names.split()} == dict.fromkeys(names.split(), side)
+
+
+def test_a_partner_keeps_the_spelling():
+    names = ("RtLung", "LungR", "RLung", "RIGHTLUNG", "VB_L")
+    assert list(map(partner_of, names)) == ["LtLung", "LungL", "LLung", "LEFTLUNG", "VB_L"]
