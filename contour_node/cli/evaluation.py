@@ -116,6 +116,7 @@ def dvh(
 
     options = _options(load_settings(config), metric, constraints)
     drawing, grid = Drawing.read(structures), read_dose(dose)
+    options.require_known_constraints(list(drawing.rois))
     canvas, rows = Canvas([drawing]), list[dict[str, Any]]()
     for name in drawing.rois:
         if own := dvh_of(drawing, name, grid, canvas):
@@ -125,6 +126,10 @@ def dvh(
     if csv:
         write_csv(rows, csv)
     print_rows(rows, rows[0] if rows else (), as_json)
+    measured = [row["structure"] for row in rows]
+    for name in options.constraints:
+        if not options.is_among(name, measured):
+            complain(f"The constraints on {name} were NOT TESTED: it is not drawn here.")
 
 
 def observers(

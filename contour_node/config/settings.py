@@ -2,14 +2,15 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from contour_node import BUNDLED
 from contour_node.catalogue.installed import Models
 from contour_node.catalogue.published import members
+from contour_node.config.comments import check_comments
 from contour_node.config.consistency import check_access, check_route
-from contour_node.config.ini import Section, read_sections, split_list, suggest
+from contour_node.config.ini import Section, Texts, read_sections, split_list, suggest
 from contour_node.config.routing import Route, read_route
 from contour_node.config.sections import (
     AlertKeys,
@@ -67,6 +68,7 @@ class Settings:
     alerts: AlertKeys
     console: ConsoleKeys
     has_console: bool
+    texts: Texts = field(repr=False)  # of the site's files, from which these settings came
 
     @property
     def models(self) -> Models:
@@ -74,9 +76,12 @@ class Settings:
 
     @property
     def digest(self) -> str:
-        """Of the site's INI files as they are now."""
-        files = [*filter(None, [self.file]), *map(self.path, self.node.templates)]
-        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+        return hashlib.sha256("".join(self.texts.values()).encode()).hexdigest()[:16]
+
+    @property
+    def routing_keywords(self) -> list[str]:
+        """The DICOM attributes that the routes' `match` lines read."""
+        return sorted({keyword for route in self.routes for keyword in route.patterns})
 
     def path(self, name: Path) -> Path:
         return (self.file or Path()).absolute().parent / name.expanduser()
@@ -111,10 +116,16 @@ class Settings:
         return f"there is no template {name}; {hint}"
 
 
-def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
-    """Raises ConfigError with every mistake. With no file: defaults and the user's models."""
+def load_settings(
+    path: Path | None, to_serve: bool = False, texts: Texts | None = None
+) -> Settings:
+    """Raises ConfigError with every mistake. With no file: defaults and the user's models.
+
+    With the `texts` of earlier settings, those are loaded, whatever the files hold now.
+    """
     mistakes: list[str] = []
-    own = read_sections(path, mistakes) if path else []
+    texts = dict(texts or {})
+    own = read_sections(path, mistakes, texts) if path else []
     for section in own:
         _check_header(section)
     named = {kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS}
@@ -126,6 +137,11 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
     )
     for section in named["source"]:
         section.allow_prefixes()
+    included = [
+        section
+        for file in node.templates
+        for section in read_sections(folder / file, mistakes, texts)
+    ]
     settings = Settings(
         path,
         node,
@@ -133,12 +149,15 @@ def load_settings(path: Path | None, to_serve: bool = False) -> Settings:
         {s.name: keys for s in named["source"] if (keys := read_keys(s, SourceKeys))},
         {s.name: each for s in named["destination"] if (each := _read_destination(s))},
         [route for s in named["route"] if (route := read_route(s))],
-        _read_templates([folder / file for file in node.templates], named["template"], mistakes),
+        _read_templates([*included, *named["template"]], mistakes),
         _read_aliases(single["aliases"]),
         _keys_or_defaults(single["alerts"], AlertKeys),
         _keys_or_defaults(single["console"], ConsoleKeys),
         has_console=any(section.kind == "console" for section in own),
+        texts=texts,
     )
+    destinations = [section.name for section in named["destination"]]
+    check_comments([*own, *included], destinations, settings.templates)
     for section in named["route"]:
         check_route(section, settings, named["destination"], to_serve)
     if to_serve and not named["route"]:
@@ -183,13 +202,11 @@ def _check_header(section: Section) -> None:
         section.complain("", f"give it a name: [{section.kind}:NAME].")
 
 
-def _read_templates(
-    files: list[Path], own: list[Section], mistakes: list[str]
-) -> dict[str, Template]:
+def _read_templates(sections: list[Section], mistakes: list[str]) -> dict[str, Template]:
     """A later template replaces an earlier one of the same name."""
-    paths = [BUNDLED / "etc" / "templates.ini", *files]
+    built_in = read_sections(BUNDLED / "etc" / "templates.ini", mistakes)
     templates: dict[str, Template] = {}
-    for section in (*(s for path in paths for s in read_sections(path, mistakes)), *own):
+    for section in (*built_in, *sections):
         if section.kind == "template" and section.name:
             templates[section.name] = read_template(section, templates)
         else:

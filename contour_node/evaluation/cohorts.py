@@ -97,10 +97,16 @@ def _evaluate(
             f"Partly off the dose grid, which counts as 0 Gy: {', '.join(sorted(outside))}."
         )
     structures = {each.structure for each in cohort.comparisons}
+    options.require_known_constraints(sorted(structures))
     if idle := [
         name
         for name in (*options.constraints, *options.common_slices)
         if not options.is_among(name, structures)
     ]:
         cohort.notes.append(f"Named in the options, and in no reference: {', '.join(idle)}.")
+    if options.constraints and (
+        undosed := {each.case for each in cohort.comparisons if not each.dose}
+    ):
+        cases_text = ", ".join(sorted(undosed))
+        cohort.notes.append(f"Constraints were NOT TESTED where there is no dose: {cases_text}.")
     return cohort

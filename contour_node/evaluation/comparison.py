@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from contour_node.config.ini import suggest
+from contour_node.errors import ConfigError
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.dvh import Constraint, Dvh, dvh_of
 from contour_node.evaluation.metrics import (
@@ -34,6 +36,19 @@ class Options:
 
     def is_among(self, name: str, names: Iterable[str]) -> bool:
         return bool(pair_names([name], list(names), self.aliases))
+
+    def require_known_constraints(self, structures: list[str]) -> None:
+        """A constraint on a misspelt name would never be tested, and would look passed.
+
+        A name that the aliases know is no slip: these patients lack that structure.
+        """
+        mistakes = [
+            f"The constraints name {name}, which is no structure here; {suggest(name, structures)}"
+            for name in self.constraints
+            if not (self.is_among(name, structures) or self.aliases.known_name(name))
+        ]
+        if mistakes:
+            raise ConfigError(mistakes)
 
     def constraints_on(self, name: str) -> list[Constraint]:
         return [

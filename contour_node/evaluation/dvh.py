@@ -27,6 +27,7 @@ _DEPTHS = 4  # samples through each slice
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _METRIC = re.compile(rf"d(mean|max|min)|d{_NUMBER}(%|cc)|v{_NUMBER}gy")
 _CONSTRAINT = re.compile(rf"(.+?)(<=?|>=?){_NUMBER}(c?gy|%|cc)")
+_LIKE_A_CONSTRAINT = re.compile(r"(?i)(.+[:=]\s*)?(d|v|m(ean|ax|in)).{0,10}[<>≤≥=]\s*\d.*")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -137,6 +138,7 @@ def read_constraints(path: Path) -> dict[str, list[Constraint]]:
             section.complain("", "only [constraints] belongs in this file.")
             continue
         for name, text in section.values.items():
+            section.refuse_hidden_item(name, _LIKE_A_CONSTRAINT.fullmatch)
             try:
                 constraints.setdefault(name, []).extend(
                     map(Constraint.parse, split_list(text) or [""])

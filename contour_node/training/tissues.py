@@ -37,6 +37,9 @@ def read_tissues(path: Path) -> Tissues:
     mistakes: list[str] = []
     tissues, structures, rows = [], dict[str, list[int]](), {0: 0}
     for section in (sections := read_sections(path, mistakes)):
+        for key in section.values:
+            if section.kind == "structures" or key.lower() == "labels":
+                section.refuse_hidden_item(key, str.isdecimal)
         if section.kind == "structures":
             structures |= {name: _labels(section, name, v) for name, v in section.values.items()}
         elif section.kind != "tissue":

@@ -122,6 +122,7 @@ def test_a_file_as_people_save_it_reads_the_same(load, text):
         ("[source:", "[sorce:", "unknown section; did you mean source:ct-sim?"),
         ("= 11113", "= 11113\nrename.Parotid_L = Glnd_Submand_L_AI", "17 characters"),
         ("= 11113", "= 11113\nrename.Parotid_L = Parotis R", "names the other side"),
+        ("= 11113", "= 11113\nrename.Parotid_L = RtParotid", "names the other side"),
         ("= 11113", "= 11113\nrename.Larynx = body", "two body"),
         ("= 11113", "= 11113\nrename.Larnyx = Voice", "did you mean Larynx?"),
         (
@@ -200,3 +201,50 @@ def test_patterns_take_percent_and_brackets_as_text_and_a_route_may_ask_for_refo
     assert (
         route.objection(Candidate("CONTOUR_HN", "PACS", image)) == "calling_ae is PACS, not ctsim"
     )
+
+
+MORE = """
+[destination:pacs]
+ae_title = PACS
+host = 127.0.0.1
+port = 104
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "item"),
+    [
+        ("= tps", "= tps ; pacs", "pacs"),
+        ("= tps", "= tps, # PACS ; others", "PACS"),
+        ("= tps", "= tps\t;pasc", "pasc"),
+        ("= CONTOUR_HN", "= CONTOUR_HN ; HN2", "HN2"),
+        ("= CONTOUR_HN", "= HN;HEAD", "HEAD"),
+        ("= CT\n", "= CT ; mr\n", "mr"),
+        ("*50%*,", "*50%* ;", "*H&N ["),
+        ("CTSIM\nhost = 127.0.0.1", "CTSIM\nhost = 127.0.0.1 ; 127.0.0.2", "127.0.0.2"),
+        ("= tps", "= tps\n[alerts]\nemail_to = a@example.org ; b@example.org", "b@example.org"),
+        ("= tps", "= tps\n[aliases]\nRectum = rekt ; Enddarm", "Enddarm"),
+        ("= tps", "= tps\n[template:t]\nextends = body ; lungs-bone", "lungs-bone"),
+        ("= tps", "= tps\n[template:t]\nextends=body\nskip_checks.Body = gaps ; side", "side"),
+    ],
+)
+def test_a_comment_that_reads_like_an_item_is_refused(mistakes, old, new, item):
+    (only,) = mistakes(CLEAN.replace(old, new, 1) + MORE)
+    assert f"is {item!r} part of the list, or a comment?" in only
+
+
+@pytest.mark.parametrize(
+    ("old", "comment"),
+    [
+        ("= tps", "; the planning system, not the pacs"),
+        ("= tps", "; Eclipse"),
+        ("= tps", "# TPS"),
+        ("= CONTOUR_HN", "; set on the scanner"),
+        ("modality = CT", "; never MR"),
+        ("[#2]*", "; mid-ventilation or head and neck"),
+        ("[route:head-neck]", "; see [node]"),
+    ],
+)
+def test_a_plain_comment_stays_a_comment(load, old, comment):
+    commented = CLEAN.replace(old, f"{old} {comment}", 1)
+    assert meaning(load(commented + MORE)) == meaning(load(CLEAN + MORE))

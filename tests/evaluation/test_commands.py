@@ -195,3 +195,24 @@ def test_three_sets_of_the_same_organs(scans):
         "Prostate",
         "Rectum",
     }
+
+
+@pytest.mark.parametrize(
+    ("lines", "status", "message"),
+    [
+        ("SpinalCord: Dmax < 99 Gy ; Dmean < 1 Gy", 1, "part of the list, or a comment?"),
+        ("SpinalCord: Dmax < 99 Gy # V20Gy<5%", 1, "part of the list, or a comment?"),
+        ("SpinalCrod: Dmax < 1 Gy", 1, "SpinalCrod, which is no structure here; did you mean"),
+        ("SpinalCord: Dmax < 99 Gy ; from QUANTEC\nKidney: Dmean < 1 Gy", 0, "Kidney"),
+    ],
+)
+def test_no_constraint_is_dropped_in_silence(cohort, tmp_path, lines, status, message):
+    (limits := tmp_path / "limits.ini").write_text(f"[constraints]\n{lines}")
+    case = next((cohort / "reference").iterdir())
+    drawn = case / "rs.dcm"
+    for command in (
+        ("dvh", "--structures", drawn),
+        ("evaluate", "--auto", drawn, "--reference", drawn),
+    ):
+        done = contour_node(*command, "--dose", case / "rd.dcm", "--constraints", limits)
+        assert (done.returncode, message in done.stderr) == (status, True), done.stderr
