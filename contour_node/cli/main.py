@@ -9,6 +9,7 @@ import typer
 
 from contour_node import __version__
 from contour_node.cli import (
+    alerts,
     audit,
     contouring,
     evaluation,
@@ -30,6 +31,7 @@ for command in (
     *(setup.init, node.check, node.serve, contouring.contour, contouring.demo),
     *(sending.explain, sending.send, sending.pull, training.train),
     *(queue.release, queue.retry, queue.rerun, queue.resend, queue.cancel, queue.backup),
+    *(alerts.alerts, alerts.acknowledge),
     *(evaluation.evaluate, evaluation.dvh, evaluation.observers, evaluation.commission),
     *(monitoring.status, monitoring.report, monitoring.phantom, monitoring.constancy),
 ):

@@ -9,15 +9,17 @@ from typing import Annotated
 
 import typer
 
+from contour_node.cli.alerts import print_alerts
 from contour_node.cli.options import AsJson, Config, complain, print_fields, print_rows
 from contour_node.cli.queue import NeverStartedError, existing_store
 from contour_node.errors import ContourNodeError
 
 
 def status(config: Config, as_json: AsJson = False) -> None:
-    """Show roles and their devices, the queue, the disk, destinations and routes."""
+    """Show roles and their devices, the queue, the disk, destinations, routes and alerts."""
     from contour_node.config.commissioning import commissioning_status
     from contour_node.config.settings import load_settings
+    from contour_node.node.conditions import disk_condition
     from contour_node.store.status import read_status
 
     settings = load_settings(config)
@@ -27,7 +29,8 @@ def status(config: Config, as_json: AsJson = False) -> None:
         for route, own in templates.items()
     ]
     try:
-        now = read_status(existing_store(config), settings)
+        store = existing_store(config)
+        now = read_status(store, settings)
     except NeverStartedError as error:
         complain(error)
         now = None
@@ -43,6 +46,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
                 "NOT RUNNING": now.missing_roles,
                 "jobs": jobs or "none",
                 "disk": f"{now.free_gb:.0f} GB free",
+                "ALERT": list(disk_condition(store, settings).values()),
             }
         )
         print()
@@ -51,6 +55,9 @@ def status(config: Config, as_json: AsJson = False) -> None:
         )
         print()
     print_rows(routes, ("route", "template", "commissioning"), as_json=False)
+    if now and now.open_alerts:
+        print()
+        print_alerts(now)
 
 
 def report(
@@ -114,6 +121,6 @@ def constancy(
 
     settings, owner = load_settings(config), f"{operator()}@{socket.gethostname()}"
     pipeline = Pipeline(settings.models, settings.node.device)
-    if changed := check_constancy(settings, existing_store(config), pipeline, owner, accept):
-        raise ContourNodeError(f"Changed since the baseline: {', '.join(changed)}.")
+    if problem := check_constancy(settings, existing_store(config), pipeline, owner, accept):
+        raise ContourNodeError(problem)
     print("The demo head's contours equal the baseline.")

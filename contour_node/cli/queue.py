@@ -99,7 +99,7 @@ def show(job: JobId, config: Config, as_json: AsJson = False) -> None:
 
 def resend(job: JobId, config: Config) -> None:
     """Deliver a job's stored result again, under the same UID."""
-    from contour_node.store import operations
+    from contour_node.workflow import operations
 
     operations.resend(existing_store(config), job, operator())
 
@@ -111,7 +111,7 @@ def rerun(
 ) -> None:
     """Contour a series again. The new structure set says that it replaces the old."""
     from contour_node.config.settings import load_settings
-    from contour_node.store import operations
+    from contour_node.workflow import operations
 
     name = template and load_settings(config).template(template).name
     operations.rerun(existing_store(config), job, name, operator())
@@ -119,21 +119,21 @@ def rerun(
 
 def release(job: JobId, config: Config) -> None:
     """Vouch that a held series is whole. Its geometry and contours are still checked."""
-    from contour_node.store import operations
+    from contour_node.workflow import operations
 
     operations.release(existing_store(config), job, operator())
 
 
 def retry(job: JobId, config: Config) -> None:
     """Route and contour a held, failed or ignored series again."""
-    from contour_node.store import operations
+    from contour_node.workflow import operations
 
     operations.retry(existing_store(config), job, operator())
 
 
 def cancel(job: JobId, config: Config) -> None:
     """Give a job up, and delete its images."""
-    from contour_node.store import operations
+    from contour_node.workflow import operations
 
     operations.cancel(existing_store(config), job, operator())
 

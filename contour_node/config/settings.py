@@ -83,6 +83,14 @@ class Settings:
         """The DICOM attributes that the routes' `match` lines read."""
         return sorted({keyword for route in self.routes for keyword in route.patterns})
 
+    def source_to_ask(self, name: str, title: str) -> SourceKeys | None:
+        """The source of this name, if it answers C-FIND. A renamed one is known by its title."""
+        if not name:
+            return None
+        titled = [each for each in self.sources.values() if each.ae_title.upper() == title.upper()]
+        named = [self.sources[name]] if name in self.sources else titled
+        return next((source for source in named if source.query_port), None)
+
     def path(self, name: Path) -> Path:
         return (self.file or Path()).absolute().parent / name.expanduser()
 

@@ -23,7 +23,8 @@ SHIFT = timedelta(hours=8)
 
 
 def require_login(app: Flask, store: Store, is_https: bool) -> None:
-    users, throttle = Users(store.data_dir), Throttle(store.clock)
+    now = store.clock.steady
+    users, throttle = Users(store.data_dir), Throttle(now)
     # A new key at each start, and the list of logins in memory: logging out really ends one.
     app.secret_key, logins = secrets.token_bytes(32), dict[str, tuple[str, float]]()
     app.config.update(
@@ -42,9 +43,7 @@ def require_login(app: Flask, store: Store, is_https: bool) -> None:
         ):
             abort(400, "This form has expired. Go back, reload it and try again.")
         password_hash, until = logins.get(token, ("", 0))
-        is_in = (
-            store.clock() < until and users.hashes().get(session.get("user", "")) == password_hash
-        )
+        is_in = now() < until and users.hashes().get(session.get("user", "")) == password_hash
         return None if is_in or request.endpoint in _PUBLIC else redirect(url_for("login"))
 
     @app.after_request
@@ -67,7 +66,10 @@ def require_login(app: Flask, store: Store, is_https: bool) -> None:
         throttle.forgive(name)
         session.clear()
         session.update(user=name, token=secrets.token_hex())
-        logins[session["token"]] = users.hashes()[name], store.clock() + SHIFT.total_seconds()
+        logins[session["token"]] = (
+            users.hashes()[name],
+            now() + SHIFT.total_seconds(),
+        )
         store.record("logged_in", operator=name, peer=request.remote_addr)
         return redirect(url_for("queue"))
 

@@ -12,6 +12,7 @@ def prometheus_text(status: Status) -> bytes:
         return Gauge(f"contour_node_{name}", meaning, labels, registry=registry)
 
     gauge("free_bytes", "Free space in the data folder").set(status.free_gb * 1e9)
+    gauge("open_alerts", "Alerts neither sent nor acknowledged").set(status.open_alerts)
     jobs, roles = gauge("jobs", "Jobs by state", "state"), gauge("role_up", "1 if it runs", "role")
     for state, count in status.jobs.items():
         jobs.labels(state).set(count)

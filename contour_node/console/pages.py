@@ -1,6 +1,7 @@
 """The console's pages."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from flask import Flask, abort, flash, redirect, render_template, request, session, url_for
@@ -13,13 +14,15 @@ from contour_node.console.metrics import prometheus_text
 from contour_node.console.viewer import WINDOWS_HU, viewer_for
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.evaluation.drift import control_charts
-from contour_node.store import operations
 from contour_node.store.listing import Filter, job_story, list_jobs
 from contour_node.store.reviews import charts_and_alerts
 from contour_node.store.schema import Job
+from contour_node.store.spool import Spool
 from contour_node.store.states import State
 from contour_node.store.status import read_status
 from contour_node.store.store import Store
+from contour_node.workflow import operations
+from contour_node.workflow.completeness import image_paths
 
 _ROWS = 100
 _ACTIONS = {"retry": operations.retry, "release": operations.release}
@@ -116,12 +119,12 @@ class _Pages:
         spool = self._store.spool
         with self._store.reading() as reading:
             job = reading.get(Job, job_id) or abort(404)
-            key, results = job.series.key, [d.rtstruct_file for d in job.deliveries if d.files]
-        if not (images := spool.images(key)):
+            images, rtstruct = _files_to_show(spool, job)
+        if not images:
             return {"viewer": None, "problem": "The images are not here."}
         window = request.args.get("window", "")
         try:
-            viewer = viewer_for(tuple(images), spool.folder(key) / results[0] if results else None)
+            viewer = viewer_for(tuple(images), rtstruct)
             z = min(
                 max(request.args.get("z", viewer.busiest_slice, type=int), 0),
                 len(viewer.frames) - 1,
@@ -133,3 +136,14 @@ class _Pages:
                 "problem": "The images are not one volume, so they are not shown.",
             }
         return {"viewer": viewer, "z": z, "picture": picture}
+
+
+def _files_to_show(spool: Spool, job: Job) -> tuple[list[Path], Path | None]:
+    """A result is never drawn on images that it was not made from, such as corrected ones."""
+    series = job.series
+    has_versions = len(series.images) > len(images := image_paths(spool, series))
+    fits = bool(job.content_digest) and job.content_digest == series.content_digest
+    results = [each.rtstruct.name for each in job.deliveries if each.objects]
+    if results and fits and not has_versions:
+        return images, spool.result(series.key, results[0])
+    return (images if job is series.job else []), None

@@ -153,11 +153,16 @@ def text_of(header: Dataset, keyword: str | int) -> str:
     return "\\".join(map(str, element.value)) if element.VM > 1 else str(element.value).strip()
 
 
+def filed_text(header: Dataset, keyword: str, limit: int = 64) -> str:
+    """A value as the queue keeps it: no longer than DICOM allows, and without NUL."""
+    return text_of(header, keyword).replace("\0", "")[:limit]
+
+
 def number_of(header: Dataset) -> int | None:
     """The InstanceNumber, if it is a whole number in the range that DICOM allows."""
     try:
         number = int(text_of(header, "InstanceNumber"))
-    except (ValueError, TypeError, OverflowError):
+    except Exception:  # pydicom raises many kinds on a damaged value
         return None
     return number if abs(number) < 2**31 else None
 

@@ -10,9 +10,9 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
-from contour_node.config.sections import SourceKeys
 from contour_node.config.settings import Settings
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS, decodable_syntaxes
+from contour_node.workflow.transfers import Peer
 
 # The result, source and reason of an A-ASSOCIATE-RJ.
 Rejection = tuple[int, int, int]
@@ -31,32 +31,28 @@ for _keyword, _uid in _PRIVATE_CLASSES.items():
     register_uid(_uid, _keyword, StorageServiceClass)
 
 
-def objection(
-    settings: Settings, calling_ae: str, called_ae: str, host: str
-) -> tuple[Rejection, str] | None:
+def objection(settings: Settings, peer: Peer, source: str | None) -> tuple[Rejection, str] | None:
     """The DICOM rejection code and our reason; None to let the peer in.
 
     A node without sources is bound to loopback, and takes any caller on its own machine.
     """
-    if settings.sources:
-        if calling_ae.upper() not in (
-            source.ae_title.upper() for source in settings.sources.values()
-        ):
+    if settings.sources and source is None:
+        titles = {each.ae_title.upper() for each in settings.sources.values()}
+        if peer.calling_ae.upper() not in titles:
             return CALLING_NOT_RECOGNISED, "No source has this calling AE title."
-        if source_for(settings, calling_ae, host) is None:
-            return CALLING_NOT_RECOGNISED, "The source with this AE title is at another host."
-    if called_ae.upper() not in settings.called_titles:
+        return CALLING_NOT_RECOGNISED, "The source with this AE title is at another host."
+    if peer.called_ae not in settings.called_titles:
         return CALLED_NOT_RECOGNISED, "Neither the node nor a route has this called AE title."
     return None
 
 
-def source_for(settings: Settings, calling_ae: str, host: str) -> SourceKeys | None:
-    named = (
-        source
-        for source in settings.sources.values()
-        if source.ae_title.upper() == calling_ae.upper()
-    )
-    return next((s for s in named if any(_is_at(host, allowed) for allowed in s.host)), None)
+def source_for(settings: Settings, calling_ae: str, host: str) -> str | None:
+    """The name of the first source with this title and host."""
+    for name, source in settings.sources.items():
+        has_title = source.ae_title.upper() == calling_ae.upper()
+        if has_title and any(_is_at(host, allowed) for allowed in source.host):
+            return name
+    return None
 
 
 def local_title(settings: Settings) -> str:
@@ -65,6 +61,21 @@ def local_title(settings: Settings) -> str:
         if settings.node.bind in source.host or source_for(settings, source.ae_title, "127.0.0.1"):
             return source.ae_title
     return settings.node.ae_title
+
+
+def offers_images(proposed: Iterable[PresentationContext]) -> bool:
+    return any(context.abstract_syntax in MODALITY_OF_CLASS for context in proposed)
+
+
+def offers_undecodable_images(proposed: Iterable[PresentationContext]) -> bool:
+    """Whether it proposes images, and none in a syntax that will be accepted."""
+    syntaxes = {
+        syntax
+        for context in proposed
+        if context.abstract_syntax in MODALITY_OF_CLASS
+        for syntax in context.transfer_syntax
+    }
+    return bool(syntaxes) and syntaxes.isdisjoint(decodable_syntaxes())
 
 
 def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
 from pydicom.misc import is_dicom
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, RTStructureSetStorage
 from pynetdicom import build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
@@ -19,11 +19,15 @@ from pynetdicom.status import code_to_category
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
-from contour_node.imaging.image import Image
+from contour_node.imaging.image import Image, filed_text
 from contour_node.node.connection import tune_connection
 from contour_node.node.transport import REPLY_SECONDS, make_entity, tls_context
+from contour_node.workflow.outbox import Answer, Verdict
 
 _PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
+_DUPLICATE = 0x0111
+# Out of resources, processing failure and resource limitation may pass (PS3.4 B.2.3, PS3.7 C.5).
+_PASSING_STATUSES = {*range(0xA700, 0xA800), 0x0110, 0x0213}
 
 
 class PeerError(ContourNodeError):
@@ -70,7 +74,7 @@ def associate(
     except OSError as error:
         raise PeerError(f"cannot be reached ({error.strerror})") from error
     if association.is_rejected:
-        raise PeerError(f"rejected the association: check that it knows {caller.ae_title}")
+        raise PeerError(f"rejected the association ({_why_rejected(association, caller, peer)})")
     if not association.is_established:
         took_nothing = association.rejected_contexts
         unreached = (
@@ -107,8 +111,15 @@ def storage_contexts(paths: Sequence[Path]) -> list[PresentationContext]:
     return [build_context(sop_class, syntax) for sop_class, syntax in pairs]
 
 
-def store(association: Association, path: Path) -> int:
-    """Success (0) or a warning. The file goes byte for byte, unless the peer lacks its syntax."""
+def store(association: Association, path: Path) -> None:
+    """Raises PeerError unless the peer has stored the file."""
+    answer = offer(association, path)
+    if answer.verdict not in (Verdict.STORED, Verdict.WARNED):
+        raise PeerError(f"refused an object, {answer.text}")
+
+
+def offer(association: Association, path: Path) -> Answer:
+    """The file goes byte for byte, unless the peer lacks its syntax."""
     sop_class, own = _kind_of(path)
     accepted = [
         context.transfer_syntax[0]
@@ -116,18 +127,39 @@ def store(association: Association, path: Path) -> int:
         if context.abstract_syntax == sop_class
     ]
     try:
-        status = association.send_c_store(
+        reply = association.send_c_store(
             path if own in accepted and is_dicom(path) else _uncompressed(path)
         )
-    except ValueError as error:
-        raise PeerError(f"does not accept {sop_class.name} in {own.name}") from error
+    except ValueError:
+        # A destination that takes no RTSTRUCT is set up wrongly, and someone will mend that.
+        verdict = Verdict.LATER if sop_class == RTStructureSetStorage else Verdict.REFUSED
+        return Answer(verdict, f"as it does not accept {sop_class.name} in {own.name}")
     except RuntimeError as error:
         raise PeerError("ended the association") from error
-    if "Status" not in status:
+    if "Status" not in reply:
         raise PeerError("did not confirm what was sent")
-    if code_to_category(status.Status) not in ("Success", "Warning"):
-        raise PeerError(f"refused an object with status 0x{status.Status:04X}")
-    return int(status.Status)
+    comment = filed_text(reply, "ErrorComment", 200)
+    text = f"status 0x{reply.Status:04X}" + (f" ({comment})" if comment else "")
+    return Answer(_verdict_on(reply.Status), text)
+
+
+def _verdict_on(status: int) -> Verdict:
+    if status == _DUPLICATE:
+        return Verdict.DUPLICATE
+    if status in _PASSING_STATUSES:
+        return Verdict.LATER
+    by_category = {"Success": Verdict.STORED, "Warning": Verdict.WARNED}
+    return by_category.get(code_to_category(status), Verdict.REFUSED)
+
+
+def _why_rejected(association: Association, caller: Caller, peer: PeerKeys) -> str:
+    rejection = association.acceptor.primitive
+    assert rejection is not None
+    advice = {
+        "Calling AE title not recognised": f": check that it knows {caller.ae_title}",
+        "Called AE title not recognised": f": check that its title is {peer.ae_title}",
+    }
+    return rejection.reason_str + advice.get(rejection.reason_str, "")
 
 
 def _kind_of(path: Path) -> tuple[UID, UID]:

@@ -106,10 +106,8 @@ class _Messages(DIMSEServiceProvider):
 
     def send_msg(self, primitive: Any, context_id: int) -> None:
         """Building a C-STORE reply from a data set takes a tenth of an image's whole time."""
-        is_reply = (
-            isinstance(primitive, C_STORE) and primitive.MessageIDBeingRespondedTo is not None
-        )
-        if not is_reply or 0 < self.maximum_pdu_size < _SMALL_PDU_BYTES:
+        is_success = isinstance(primitive, C_STORE) and primitive.Status == 0
+        if not is_success or 0 < self.maximum_pdu_size < _SMALL_PDU_BYTES:
             return super().send_msg(primitive, context_id)
         numbers = {
             "CommandField": 0x8001,

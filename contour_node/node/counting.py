@@ -8,8 +8,7 @@ from contour_node.config.settings import Settings
 from contour_node.errors import HoldError
 from contour_node.imaging.series import Series
 from contour_node.node import client
-from contour_node.node.admission import source_for
-from contour_node.store.work import Claim
+from contour_node.workflow.work import Claim
 
 STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 
@@ -20,10 +19,10 @@ def query_address(settings: Settings, source: SourceKeys, host: str) -> PeerKeys
 
 
 def require_source_count(settings: Settings, claim: Claim, series: Series) -> None:
-    source = source_for(settings, claim.calling_ae, claim.host)
-    if not (source and source.query_port):
+    source = settings.source_to_ask(claim.count_source, claim.calling_ae)
+    if source is None:
         return
-    peer = query_address(settings, source, claim.host)
+    peer = query_address(settings, source, claim.count_host)
     query = Dataset()
     query.QueryRetrieveLevel, query.NumberOfSeriesRelatedInstances = "SERIES", None
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID"):

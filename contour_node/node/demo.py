@@ -1,7 +1,6 @@
 """The whole path on one machine: scanner, node and planning system, over real DICOM."""
 
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO, TypeVar
 
+from contour_node import module_command
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import load_settings
 from contour_node.errors import ContourNodeError
@@ -83,7 +83,7 @@ def _temporary_node(
     config.write_text(text + "".join(_ROUTE.format(title=t, template=n) for t, n in routes.items()))
     data_dir.mkdir()
     (data_dir / "models").symlink_to(load_settings(None).models.site_folder)
-    command = [sys.executable, "-m", "contour_node", "serve", "-c", str(config)]
+    command = module_command("contour_node", "serve", "-c", str(config))
     with (data_dir / LOG_FILE).open("a+") as audit, subprocess.Popen(command) as process:
         try:
             yield process, port, audit

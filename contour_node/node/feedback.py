@@ -1,45 +1,74 @@
 """Pairing an approved structure set with the one that we sent, and recording the edits."""
 
+import fcntl
+import logging
 import math
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import delete, select
+from sqlalchemy.exc import InterfaceError, OperationalError
 
-from contour_node.errors import ContourNodeError
 from contour_node.evaluation.comparison import Options, compare
 from contour_node.evaluation.drawings import Drawing
 from contour_node.evaluation.metrics import Agreement
-from contour_node.imaging.image import Image, holding_on_damage
+from contour_node.imaging.image import Image, filed_text
 from contour_node.rt.pairing import frame_of_reference, named_series
 from contour_node.store.reviews import charts_and_alerts
-from contour_node.store.schema import Delivery, Job, Review
+from contour_node.store.schema import Job, Review
 from contour_node.store.states import State
 from contour_node.store.store import Store
 from contour_node.structures.aliases import Aliases
 
 # Planning systems resample contours on import, so so small a change is not an edit.
 UNTOUCHED_MM = 1.5
+MAX_TRIES = 3
+
+_log = logging.getLogger(__name__)
+
+
+class _UnpairedError(Exception):
+    """The structure set is sound, and is not an edit of one of ours."""
 
 
 def review_next(store: Store, aliases: Aliases) -> bool:
     """Whether one was waiting. Doing one twice, after a crash, changes nothing."""
-    path = next(iter(store.spool.feedback()), None)
-    if path is None:
-        return False
+    for path in store.spool.feedback():
+        with suppress(FileNotFoundError, BlockingIOError), path.open("rb") as lock:
+            # Another worker may have it in hand, or have finished it meanwhile.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _try_to_review(store, path, aliases)
+            return True
+    return False
+
+
+def _try_to_review(store: Store, path: Path, aliases: Aliases) -> None:
+    """The tries are counted in the file's name, so that one which kills the worker counts too."""
+    name, *earlier_tries = path.stem.split(".")
+    if len(earlier_tries) >= MAX_TRIES:
+        aside = path.parent / "set-aside" / f"{name}.dcm"
+        aside.parent.mkdir(exist_ok=True)
+        store.alert(f"A returned structure set could not be reviewed, and is kept as {aside}.")
+        path.rename(aside)
+        return
+    trying = path.rename(path.with_stem(f"{path.stem}.tried"))
     try:
-        with holding_on_damage("The structure set cannot be read"):
-            _review(store, path, aliases)
-    except ContourNodeError as error:
-        if path.exists():  # else another worker has done it meanwhile
-            store.record("unpaired", reason=error)
-    path.unlink(missing_ok=True)
-    return True
+        _review(store, trying, aliases)
+    except _UnpairedError as error:
+        store.record("unpaired", reason=error)
+    except (OperationalError, InterfaceError):
+        trying.rename(path)  # the queue failed, and not this file
+        raise
+    except Exception as error:
+        _log.error("Cannot review a returned structure set: %s", type(error).__name__)
+        return
+    trying.unlink()
 
 
 def _review(store: Store, path: Path, aliases: Aliases) -> None:
-    approved, returned = Drawing.read(path), Image.read(path)
-    job, delivery = _sent_for(store, returned)
-    sent_path = store.spool.folder(job.series.key) / delivery.rtstruct_file
+    returned = Image.read(path)
+    job, sent_path = _sent_for(store, returned)
+    approved, returned_uid = Drawing.read(path), returned.uid
     # With ours as the reference, all that we sent gets a row, and a removed one is a miss.
     comparisons = compare(approved, Drawing.read(sent_path), Options(aliases, UNTOUCHED_MM))
     with store.writing() as transaction:
@@ -63,15 +92,15 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
                 Review(job_id=job.id, dice=dice, hausdorff_mm=distance_mm, **about)
             )
             verdicts.append(f"{structure}:{verdict}:{dice:.2f}")
-        transaction.record("reviewed", job, rtstruct_uid=returned.uid, structures=verdicts)
+        transaction.record("reviewed", job, rtstruct_uid=returned_uid, structures=verdicts)
         for alert in charts_and_alerts(transaction.session)[1]:
             if alert not in before:
                 transaction.alert(alert)
 
 
-def _sent_for(store: Store, returned: Image) -> tuple[Job, Delivery]:
+def _sent_for(store: Store, returned: Image) -> tuple[Job, Path]:
     if returned.text("ApprovalStatus") == "REJECTED":
-        raise ContourNodeError(f"The structure set {returned.uid} is marked as rejected.")
+        raise _UnpairedError(f"The structure set {returned.uid} is marked as rejected.")
     in_frame = select(Job).filter_by(frame_of_reference_uid=frame_of_reference(returned))
     with store.reading() as session:
         named = named_series(returned)
@@ -80,16 +109,16 @@ def _sent_for(store: Store, returned: Image) -> tuple[Job, Delivery]:
             for job in session.scalars(in_frame.order_by(Job.id))
             for delivery in job.deliveries
             if delivery.state == State.DELIVERED
-            and job.series.patient_id == returned.text("PatientID")
+            and job.patient_id == filed_text(returned.header, "PatientID")
         ]
         pairs = [(job, delivery) for job, delivery in pairs if job.series.uid in named or not named]
-    if len({job.series_id for job, _ in pairs}) != 1:
-        raise ContourNodeError(f"The structure set {returned.uid} fits no single result of ours.")
-    if returned.text("ApprovalStatus") != "APPROVED" and returned.uid in (
-        d.rtstruct_uid for _, d in pairs
-    ):
-        raise ContourNodeError(f"The structure set {returned.uid} is our own, as it was sent.")
-    return pairs[-1]
+        if len({job.series_id for job, _ in pairs}) != 1:
+            raise _UnpairedError(f"The structure set {returned.uid} fits no single result of ours.")
+        is_ours = any(delivery.rtstruct_uid == returned.uid for _, delivery in pairs)
+        if is_ours and returned.text("ApprovalStatus") != "APPROVED":
+            raise _UnpairedError(f"The structure set {returned.uid} is our own, as it was sent.")
+        job, delivery = pairs[-1]
+        return job, store.spool.result(job.series.key, delivery.rtstruct.name)
 
 
 def _verdict(scores: Agreement) -> str:

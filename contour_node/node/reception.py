@@ -3,212 +3,184 @@
 import logging
 import shutil
 import threading
-import uuid
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import lru_cache
-from io import BytesIO
-from pathlib import Path
+from dataclasses import dataclass
 
-from pydicom import Dataset
-from pydicom.filereader import read_dataset
-from pydicom.tag import Tag
-from pydicom.uid import UID, RTStructureSetStorage
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
-from sqlalchemy.exc import SQLAlchemyError
+from pydicom.uid import RTStructureSetStorage
 
 from contour_node.config.sections import NodeKeys
-from contour_node.errors import HoldError
-from contour_node.imaging.image import Image, holding_on_damage, text_of
 from contour_node.imaging.parsing import MAX_SLICES
-from contour_node.imaging.pixels import same_content
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
-from contour_node.store.intake import Arrival, Intake, OpenFeed
-from contour_node.store.store import Store
+from contour_node.node.incoming import Identity, Incoming
+from contour_node.store.spool import image_key, key_in
+from contour_node.store.states import Sign
+from contour_node.workflow.batch import Batch
+from contour_node.workflow.intake import Intake
+from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
 SUCCESS = 0x0000
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 MAX_IMAGES = 4 * MAX_SLICES  # a 4D series gets in, so that it is held with its real reason
 
-_WANTED = [Tag(key) for key in ("SOPClassUID", "SOPInstanceUID", "PatientID", "SeriesInstanceUID")]
-_MAX_TEXT = 64
-_INSTANCE_UID_TAG = b"\x02\x00\x03\x00UI"
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Peer:
-    calling_ae: str
-    called_ae: str
-    host: str
-
-    def __str__(self) -> str:
-        return f"{self.calling_ae}@{self.host}"
+class Reply:
+    status: int
+    comment: str = ""
 
 
-@dataclass(frozen=True)
-class Incoming:
-    sop_class: UID
-    uid: UID
-    syntax: UID
-    data: BytesIO
-
-
-@dataclass
-class _Stream:
-    feed: OpenFeed
-    stored: int
-    brought: set[str] = field(default_factory=set)
-    is_clean: bool = True
-
-
-class _NoRoomError(Exception):
-    pass
+class _RefusedError(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        self.reply = Reply(status, reason)
 
 
 class Reception:
-    def __init__(self, store: Store, intake: Intake, peer: Peer, node: NodeKeys) -> None:
-        self._store, self._intake, self._peer = store, intake, peer
-        self._reserve_bytes = node.min_free_gb * 1e9
-        self._is_feedback = peer.called_ae.upper() == (node.feedback_ae or "").upper()
-        self._streams: dict[str, _Stream] = {}
+    """`count_source` names the peer's source section, if that answers C-FIND."""
+
+    def __init__(
+        self,
+        intake: Intake,
+        peer: Peer,
+        node: NodeKeys,
+        count_source: str = "",
+        may_bring_images: bool = True,
+    ) -> None:
+        self._intake = intake
+        self._spool = intake.store.spool
+        self._peer = peer
+        self._node = node
+        self._count_source = count_source
+        self._is_feedback = peer.called_ae == (node.feedback_ae or "").upper()
+        self._batch = Batch(intake, peer, may_bring_images and not self._is_feedback)
+        self._keys_by_series: dict[str, set[str]] = {}
         self._discarded: Counter[tuple[str, str, str]] = Counter()
         self._refused: Counter[str] = Counter()
-        self._lost_unknown_image = False
+        self._is_closed = False
         self._lock = threading.Lock()
 
-    @property
-    def feed_ids(self) -> list[int]:
-        return [stream.feed.id for stream in list(self._streams.values())]
-
-    def take(self, incoming: Incoming) -> int:
-        """The C-STORE status. Success for an image means that it is safely on disk."""
-        is_image, series_uid = incoming.sop_class in MODALITY_OF_CLASS, ""
+    def take(self, incoming: Incoming) -> Reply:
+        """Success for an image means that it is safely on disk."""
         with self._lock:
+            if self._is_closed:
+                return Reply(OUT_OF_RESOURCES, "The association has ended.")
+            self._batch.note_request()
+            identity = incoming.identify()
             try:
-                series_uid, patient_id = _identify(incoming, is_image)
-                if is_image and not self._is_feedback:
-                    self._keep(incoming, series_uid, patient_id)
-                elif self._is_feedback and incoming.sop_class == RTStructureSetStorage:
-                    self._require_room(incoming)
-                    self._store.spool.add_feedback(
-                        [_file_header(incoming), incoming.data.getbuffer()]
-                    )
-                else:
-                    self._discarded[patient_id, series_uid, incoming.sop_class.name] += 1
-            except HoldError as error:
-                status, reason = CANNOT_UNDERSTAND, str(error)
-            except _NoRoomError as error:
-                status, reason = OUT_OF_RESOURCES, str(error)
+                self._take(incoming, identity)
+            except _RefusedError as error:
+                reply = error.reply
             except Exception as error:
-                _log.exception("Cannot store an image from %s", self._peer)
-                cause = "the queue failed" if isinstance(error, SQLAlchemyError) else error
-                status, reason = OUT_OF_RESOURCES, f"The image could not be stored: {cause}."
+                _log.exception("Cannot store an object from %s", self._peer)
+                cause = getattr(error, "strerror", None) or type(error).__name__
+                reply = Reply(OUT_OF_RESOURCES, f"The image could not be stored: {cause}.")
             else:
-                return SUCCESS
-            self._refused[reason] += 1
-            if series_uid in self._streams:
-                self._streams[series_uid].is_clean = False
-            elif is_image:
-                self._lost_unknown_image = True
-            return status
+                return Reply(SUCCESS)
+            self._refused[reply.comment] += 1
+            self._lose(incoming, identity, Sign.REFUSED)
+            return reply
 
-    def close(self, was_released: bool) -> None:
+    def take_echo(self) -> None:
         with self._lock:
-            while self._streams:
-                _, stream = self._streams.popitem()
-                is_clean = was_released and stream.is_clean and not self._lost_unknown_image
-                self._intake.close_feed(stream.feed, len(stream.brought), is_clean)
-            for (patient_id, series_uid, kind), count in self._discarded.items():
-                about = {"patient_id": patient_id, "series_uid": series_uid, "peer": self._peer}
-                reason = f"{kind} is not {'a structure set' if self._is_feedback else 'CT or MR'}."
-                self._store.record("discarded", **about, instances=count, reason=reason)
-            for reason, count in self._refused.most_common(10):
-                self._store.record("refused", peer=self._peer, instances=count, reason=reason)
+            self._batch.note_request(is_echo=True)
 
-    def _keep(self, incoming: Incoming, series_uid: str, patient_id: str) -> None:
-        spool, peer = self._store.spool, self._peer
-        if series_uid not in self._streams:
-            modality = MODALITY_OF_CLASS[incoming.sop_class]
-            feed = self._intake.open_feed(
-                Arrival(
-                    series_uid,
-                    peer.called_ae.upper(),
-                    peer.calling_ae,
-                    peer.host,
-                    patient_id,
-                    modality,
-                )
-            )
-            self._streams[series_uid] = _Stream(feed, len(spool.images(feed.key)))
-        stream, data = self._streams[series_uid], incoming.data.getbuffer()
+    def end_finished_transfers(self) -> None:
+        # An image that is being stored shows that the sender is busy, and must not be waited for.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._batch.end_finished_transfers(self._node.idle_seconds)
+            finally:
+                self._lock.release()
+
+    def close(self, has_ended_well: bool, cut_off: Incoming | None = None) -> None:
+        """`cut_off` is what had come of an object when the association ended."""
+        with self._lock:
+            self._is_closed = True
+            if cut_off:
+                self._lose(cut_off, cut_off.identify(), Sign.INTERRUPTED)
+            for patient_id, series_uid, _ in self._discarded:
+                self._batch.note_other_object(series_uid, patient_id)
+            if not has_ended_well:
+                self._batch.break_off()
+            self._batch.close()
+            self._audit_what_was_not_kept()
+
+    def _take(self, incoming: Incoming, identity: Identity) -> None:
+        if incoming.is_image and not self._is_feedback:
+            self._keep(incoming, identity)
+        elif self._is_feedback and incoming.sop_class == RTStructureSetStorage:
+            self._require_room(incoming)
+            self._spool.add_feedback(incoming.as_file())
+        else:
+            self._discarded[identity.patient_id, identity.series_uid, incoming.sop_class.name] += 1
+
+    def _keep(self, incoming: Incoming, identity: Identity) -> None:
+        _require_sound(incoming, identity)
+        transfer = self._transfer_for(incoming, identity)
         self._require_room(incoming)
-        if stream.stored >= MAX_IMAGES:
-            raise _NoRoomError(f"The series has more than {MAX_IMAGES} images.")
-        parts: list[bytes | memoryview] = [_file_header(incoming), data]
-        path = spool.image_path(stream.feed.key, incoming.uid)
-        stream.stored += spool.add_image(path, parts) or self._keep_if_different(path, parts)
-        stream.brought.add(path.name)
+        if transfer.row_id is None:
+            raise _RefusedError(OUT_OF_RESOURCES, "The queue cannot be written just now.")
+        key = transfer.arrival.key
+        if key not in self._keys_by_series:
+            self._keys_by_series[key] = set(map(key_in, self._spool.image_names(key)))
+        known = self._keys_by_series[key]
+        if len(known) >= MAX_IMAGES and image_key(incoming.uid) not in known:
+            raise _RefusedError(OUT_OF_RESOURCES, f"The series has more than {MAX_IMAGES} images.")
+        name = self._spool.add_image(key, incoming.uid, incoming.as_file())
+        known.add(key_in(name))
+        self._batch.gain(transfer, Stored(name, identity.number))
+
+    def _transfer_for(self, incoming: Incoming, identity: Identity) -> Transfer:
+        arrival = Arrival(
+            series_uid=identity.series_uid,
+            called_ae=self._peer.called_ae,
+            calling_ae=self._peer.calling_ae,
+            host=self._peer.host,
+            patient_id=identity.patient_id,
+            modality=MODALITY_OF_CLASS[incoming.sop_class],
+            study_uid=identity.study_uid,
+            count_source=self._count_source,
+        )
+        return self._batch.transfer_for(arrival)
+
+    def _lose(self, incoming: Incoming, identity: Identity, sign: Sign) -> None:
+        if self._is_feedback or not incoming.is_image:
+            return
+        uids = dict.fromkeys(filter(None, (incoming.uid, identity.uid)))
+        keys = tuple(map(image_key, uids))
+        if identity.series_uid:
+            self._batch.lose(self._transfer_for(incoming, identity), Lost(sign, keys))
+        else:
+            stray = Lost(
+                Sign.UNREADABLE if sign == Sign.REFUSED else sign,
+                keys,
+                is_suspected=True,
+                patient_id=identity.patient_id,
+                study_uid=identity.study_uid,
+            )
+            self._batch.lose_stray(stray)
 
     def _require_room(self, incoming: Incoming) -> None:
-        free_bytes = shutil.disk_usage(self._store.spool.root).free
-        if free_bytes - incoming.data.getbuffer().nbytes < self._reserve_bytes:
-            raise _NoRoomError("The disk is nearly full.")
+        free_bytes = shutil.disk_usage(self._spool.root).free
+        if free_bytes - incoming.data.getbuffer().nbytes < self._node.min_free_gb * 1e9:
+            raise _RefusedError(OUT_OF_RESOURCES, "The disk is nearly full.")
 
-    def _keep_if_different(self, first: Path, parts: list[bytes | memoryview]) -> bool:
-        """Both versions of one UID are kept, and reading the series then holds it."""
-        content, versions = b"".join(parts), list(first.parent.glob(f"{first.stem}*.dcm"))
-        if any(version.read_bytes() == content for version in versions):
-            return False
-        trial = first.with_name(f"{uuid.uuid4().hex}.partial")
-        try:
-            trial.write_bytes(content)
-            if any(_shows_the_same(version, trial) for version in versions):
-                return False
-        finally:
-            trial.unlink(missing_ok=True)
-        return self._store.spool.add_image(first.with_stem(f"{first.stem}-{trial.stem}"), parts)
+    def _audit_what_was_not_kept(self) -> None:
+        wanted = "a structure set" if self._is_feedback else "CT or MR"
+        for (patient_id, series_uid, kind), count in self._discarded.items():
+            about = {"patient_id": patient_id, "series_uid": series_uid, "peer": self._peer}
+            reason = f"{kind} is not {wanted}."
+            self._intake.record("discarded", **about, instances=count, reason=reason)
+        for reason, count in self._refused.most_common(10):
+            self._intake.record("refused", peer=self._peer, instances=count, reason=reason)
 
 
-def _file_header(incoming: Incoming) -> bytes:
-    uid = incoming.uid.encode("latin-1", "replace")
-    header = _blank_header(incoming.sop_class, incoming.syntax, len(uid))
-    start = header.index(_INSTANCE_UID_TAG) + 8
-    return header[:start] + uid + header[start + len(uid) :]
-
-
-@lru_cache
-def _blank_header(sop_class: UID, syntax: UID, uid_length: int) -> bytes:
-    """pydicom takes a tenth of an image's whole time to encode one."""
-    blank = UID("1" * uid_length)
-    meta = create_file_meta(sop_class_uid=sop_class, sop_instance_uid=blank, transfer_syntax=syntax)
-    return b"\0" * 128 + b"DICM" + encode_file_meta(meta)
-
-
-def _shows_the_same(first: Path, second: Path) -> bool:
-    try:
-        return same_content(Image.read(first), Image.read(second))
-    except HoldError:
-        return False
-
-
-def _identify(incoming: Incoming, is_image: bool) -> tuple[str, str]:
-    """Series UID and patient ID, from the start of the data set alone."""
-    incoming.data.seek(0)
-    with holding_on_damage("The data set cannot be read"):
-        header: Dataset = read_dataset(
-            incoming.data,
-            incoming.syntax.is_implicit_VR,
-            incoming.syntax.is_little_endian,
-            stop_when=lambda tag, _vr, _length: tag > _WANTED[-1],
-            specific_tags=[*_WANTED],
-        )
-        sop_class, uid, patient_id, series_uid = (
-            text_of(header, tag).replace("\0", "") for tag in _WANTED
-        )
-    if is_image and (sop_class, uid) != (incoming.sop_class, incoming.uid):
-        raise HoldError("The data set's SOP class or instance UID differs from the command's.")
-    if is_image and not 0 < len(series_uid) <= _MAX_TEXT:
-        raise HoldError("The image has no valid SeriesInstanceUID.")
-    return series_uid[:_MAX_TEXT], patient_id[:_MAX_TEXT]
+def _require_sound(incoming: Incoming, identity: Identity) -> None:
+    if identity.is_damaged:
+        raise _RefusedError(CANNOT_UNDERSTAND, "The data set cannot be read.")
+    if (identity.sop_class, identity.uid) != (incoming.sop_class, incoming.uid):
+        raise _RefusedError(CANNOT_UNDERSTAND, "The data set's SOP UIDs differ from the command's.")
+    if not identity.series_uid:
+        raise _RefusedError(CANNOT_UNDERSTAND, "The image has no valid SeriesInstanceUID.")

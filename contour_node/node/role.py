@@ -4,11 +4,9 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from datetime import UTC
-
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from contour_node.config.settings import Settings
+from contour_node.node.sweeps import Sweeps
 from contour_node.store.audit_file import export_audit
 from contour_node.store.store import Store
 
@@ -19,28 +17,26 @@ _GRACE_SECONDS = 10  # for the work in hand to finish when a role is told to sto
 
 
 class Role(ABC):
-    """Sweeps only prompt a look at the database, where every deadline lives."""
+    """A sweep holds no state: it reads the deadlines in the database, and acts on those due."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self.settings, self.store = settings, store
         self.stopping, self.device = threading.Event(), ""
         self._threads: list[threading.Thread] = []
-        self.scheduler = BackgroundScheduler(
-            timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True}
-        )
+        self.sweeps = Sweeps(store.clock)
         self.every(
             2 * POLL_SECONDS, lambda: export_audit(store, self.settings.node.audit_file_mb * 1e6)
         )
 
     def every(self, seconds: float, sweep: Callable[[], object]) -> None:
-        self.scheduler.add_job(sweep, "interval", seconds=seconds)
+        self.sweeps.add(seconds, sweep)
 
     def run(self) -> None:
-        self.scheduler.start()
+        self.sweeps.start()
         try:
             self.work()
         finally:
-            self.scheduler.shutdown()
+            self.sweeps.stop()
             export_audit(self.store)
 
     def stop(self) -> None:

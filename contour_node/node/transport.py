@@ -3,13 +3,15 @@
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from socketserver import BaseServer, TCPServer
+from types import SimpleNamespace
 from typing import Any
 
-from pynetdicom import AE, _config
+from pynetdicom import AE, _config, timer
 from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
@@ -30,6 +32,8 @@ def make_entity(ae_title: str, idle_seconds: float = REPLY_SECONDS) -> AE:
     _config.LOG_HANDLER_LEVEL = "none"
     _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
     _config.STORE_SEND_CHUNKED_DATASET = True  # a file is sent as it is, byte for byte
+    # Its timers read the wall clock, so a step forward would abort every open association.
+    timer.time = SimpleNamespace(time=time.monotonic)  # type: ignore[attr-defined, assignment]
     entity = AE(ae_title)
     entity.implementation_version_name = f"CONTOUR_{__version__}"
     entity.maximum_associations = MAX_ASSOCIATIONS + MAX_WAITING  # it counts both

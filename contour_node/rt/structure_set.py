@@ -29,6 +29,7 @@ class StructureSet:
     models: tuple[str, ...] = ()  # name, version and weight hash of each
     replaces_uid: str = ""
     commissioning: str = ""
+    doubts: tuple[str, ...] = ()  # about whether the scan is whole
 
     @property
     def drawn(self) -> list[Structure]:
@@ -38,7 +39,8 @@ class StructureSet:
     def warnings(self) -> list[str]:
         """Those about empty structures come last, since a large template can have a hundred."""
         ordered = sorted(self.structures, key=lambda each: not each.mask)
-        return [f"{each.name} {warning}" for each in ordered for warning in each.warnings]
+        own = [f"{each.name} {warning}" for each in ordered for warning in each.warnings]
+        return [*self.doubts, *own]
 
     @property
     def notes(self) -> list[str]:
@@ -57,7 +59,7 @@ class Dialect:
 
     holes: Holes = "keyhole"
     codes: CodeScheme = "fma"
-    renames: dict[str, str] = field(default_factory=dict)  # from our names, in lower case
+    renames: dict[str, str] = field(default_factory=dict, hash=False)  # from ours, in lower case
 
     def name_for(self, name: str) -> str:
         return self.renames.get(name.lower(), name)

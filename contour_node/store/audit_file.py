@@ -14,7 +14,7 @@ from sqlalchemy import select, true
 
 from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_body, next_link
-from contour_node.store.schema import AuditEvent, Job, SeriesRow
+from contour_node.store.schema import AuditEvent, Job
 from contour_node.store.store import Store
 
 LOG_FILE = "audit.log"
@@ -55,7 +55,7 @@ def find_lines(
     since: datetime | None,
 ) -> dict[int, str]:
     """The next batch of matching lines, by number."""
-    own_jobs = select(Job.id).join(SeriesRow).where(SeriesRow.patient_id == patient_id)
+    own_jobs = select(Job.id).where(Job.patient_id == patient_id)
     conditions = [
         AuditEvent.job_id == job_id if job_id else true(),
         AuditEvent.event == event if event else true(),

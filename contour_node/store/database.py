@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from contour_node.errors import ContourNodeError
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 SQLITE_FILE = "queue.sqlite"
 # No association ever waits for a connection, and no error quotes a value.
 _POOL: dict[str, Any] = {"pool_size": 5, "max_overflow": -1, "hide_parameters": True}
@@ -27,7 +27,9 @@ def journal_mode(version: tuple[int, int, int]) -> str:
 def open_database(data_dir: Path, url: str = "") -> Engine:
     """PostgreSQL at the URL, or else SQLite in the data folder."""
     try:
-        return _at_current_schema(_postgresql(url) if url else _sqlite(data_dir / SQLITE_FILE))
+        engine = _postgresql(url) if url else _sqlite(data_dir / SQLITE_FILE)
+        _bring_up_to_date(engine, data_dir / "spool")
+        return engine
     except DBAPIError as error:
         raise ContourNodeError(
             f"Cannot open the queue: {str(error.orig).splitlines()[0]}"
@@ -53,13 +55,17 @@ def _postgresql(url: str) -> Engine:
         ) from error
 
 
-def _at_current_schema(engine: Engine) -> Engine:
+def _bring_up_to_date(engine: Engine, spool: Path) -> None:
     with engine.execution_options(read_only=True).begin() as connection:
-        is_current = _revision(connection) == SCHEMA_REVISION
-    if not is_current:
-        with engine.begin() as connection:
-            _migrate(connection)
-    return engine
+        if _revision(connection) == SCHEMA_REVISION:
+            return
+    with engine.connect() as connection:
+        if engine.dialect.name == "sqlite":
+            # SQLite alters a table by copying it, and rows that refer to it would prevent that.
+            connection.connection.execute("PRAGMA foreign_keys = OFF")
+            connection.detach()
+        with connection.begin():
+            _migrate(connection, spool)
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
@@ -81,7 +87,7 @@ def _revision(connection: Connection) -> str:
     return str(connection.scalar(text("SELECT version_num FROM alembic_version")))
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection, spool: Path) -> None:
     from alembic import command, config  # noqa: PLC0415 - slow to import, and rarely needed
 
     if connection.dialect.name == "postgresql":
@@ -91,6 +97,6 @@ def _migrate(connection: Connection) -> None:
             f"The queue has format {revision}, and this contour-node knows formats up to "
             f"{SCHEMA_REVISION}: upgrade contour-node."
         )
-    settings = config.Config(attributes={"connection": connection})
+    settings = config.Config(attributes={"connection": connection, "spool": spool})
     settings.set_main_option("script_location", "contour_node.store:migrations")
     command.upgrade(settings, "head")

@@ -10,6 +10,7 @@ from sqlalchemy import Select, select, true
 from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_body, parse_line
 from contour_node.store.schema import AuditEvent, Delivery, Job, SeriesRow
+from contour_node.store.spool import key_in
 from contour_node.store.states import State
 from contour_node.store.store import Store
 
@@ -19,7 +20,7 @@ _COLUMNS = (
     Job.state,
     Job.reason,
     Job.instances,
-    SeriesRow.patient_id,
+    Job.patient_id,
     SeriesRow.modality,
     SeriesRow.calling_ae,
     SeriesRow.called_ae,
@@ -46,7 +47,7 @@ class Filter:
             .join(SeriesRow)
             .where(
                 Job.state == self.state if self.state else true(),
-                SeriesRow.patient_id == self.patient_id if self.patient_id else true(),
+                Job.patient_id == self.patient_id if self.patient_id else true(),
                 Job.models.contains(f"|{self.model} ", autoescape=True) if self.model else true(),
                 Job.created_at >= self.since.timestamp() if self.since else true(),
                 Job.id == self.job_id if self.job_id else true(),
@@ -75,7 +76,7 @@ def list_jobs(store: Store, wanted: Filter | None = None) -> list[dict[str, Any]
         job["models"], job["deliveries"] = job["models"].split("|")[1:], deliveries[job["id"]]
         job["received"] = datetime.fromtimestamp(job["received"], UTC).isoformat(timespec="seconds")
         if job["state"] == State.RECEIVING:
-            job["instances"] = len(store.spool.images(key))
+            job["instances"] = len({key_in(path.name) for path in store.spool.images(key)})
     return jobs
 
 

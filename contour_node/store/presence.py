@@ -1,26 +1,26 @@
-"""Which roles are running: each keeps a locked file in the data folder, and touches it."""
+"""Which roles are running: each keeps a locked file in the data folder, and touches another."""
 
 import fcntl
 import itertools
+import os
 import socket
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+
+from contour_node.store.store import Store
 
 SILENT_SECONDS = 20
 
 
 @contextmanager
-def identity(data_dir: Path, role: str) -> Iterator[str]:
+def identity(store: Store, role: str) -> Iterator[str]:
     """A name that no living process has, and that its successor will have after a crash.
 
     So a restarted role takes back its own work at once, without waiting for a lease to end.
     """
-    (data_dir / "run").mkdir(exist_ok=True)
     for slot in itertools.count():
         name = f"{role}-{slot}@{socket.gethostname()}"
-        with (data_dir / "run" / name).open("a") as lock:
+        with (store.run_dir / name).open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -29,17 +29,35 @@ def identity(data_dir: Path, role: str) -> Iterator[str]:
             return
 
 
-def report_alive(data_dir: Path, owner: str, device: str) -> None:
-    (data_dir / "run" / f"{owner}.alive").write_text(device)
+def report_started(store: Store, owner: str, device: str) -> None:
+    (store.run_dir / f"{owner}.alive").write_text(device)
+    report_alive(store, owner)
 
 
-def report_stopped(data_dir: Path, owner: str) -> None:
-    (data_dir / "run" / f"{owner}.alive").unlink(missing_ok=True)
+def report_alive(store: Store, owner: str) -> None:
+    """The steady time goes into the file's timestamp, which needs no room on the disk."""
+    path, now = store.run_dir / f"{owner}.alive", store.clock.steady()
+    path.open("a").close()
+    os.utime(path, (now, now))
 
 
-def running_roles(data_dir: Path) -> dict[str, str]:
+def report_stopped(store: Store, owner: str) -> None:
+    (store.run_dir / f"{owner}.alive").unlink(missing_ok=True)
+
+
+def running_roles(store: Store) -> dict[str, str]:
     """Each with its device, if it has one."""
-    paths = sorted((data_dir / "run").glob("*.alive"))
-    return {
-        p.stem: p.read_text() for p in paths if time.time() - p.stat().st_mtime < SILENT_SECONDS
-    }
+    roles = {}
+    for path in sorted(store.run_dir.glob("*.alive")):
+        with suppress(FileNotFoundError):  # it has just stopped
+            if abs(store.clock.steady() - path.stat().st_mtime) < SILENT_SECONDS:
+                roles[path.stem] = path.read_text()
+    return roles
+
+
+def seconds_since_crash(store: Store, role: str) -> float:
+    """For a role that is not running: 0 if it was stopped in good order, or never ran."""
+    with suppress(FileNotFoundError, ValueError):
+        last_seen = max(path.stat().st_mtime for path in store.run_dir.glob(f"{role}-*.alive"))
+        return store.clock.steady() - last_seen
+    return 0

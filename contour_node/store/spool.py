@@ -1,6 +1,7 @@
-"""Received images and finished results on disk. The files are the record of what arrived.
+"""Received images and finished results on disk.
 
-A file is whole or absent, never changes, and is named by a hash, never by a DICOM value.
+A file is whole or absent. It is named `KEY.CHECKSUM.dcm`, so it never changes, damage to it
+shows, and no DICOM value is ever part of a path. Format 1's files have no checksum.
 """
 
 import hashlib
@@ -9,21 +10,41 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from contour_node.errors import ContourNodeError
+from contour_node.store.files import Parts, replace_file, write_once
 
 FORMAT = "1"
+_HASH_LENGTH = 32
 
 
 def key_of(series_uid: str, called_ae: str) -> str:
     return _hashed(f"{called_ae}\\{series_uid}")
 
 
-def digest_of(images: Sequence[Path]) -> str:
-    return _hashed("".join(sorted(path.name for path in images)))
+def image_key(instance_uid: str) -> str:
+    return _hashed(instance_uid)
+
+
+def key_in(file_name: str) -> str:
+    return file_name[:_HASH_LENGTH]
+
+
+def checksum_in(file_name: str) -> str:
+    return file_name.removesuffix(".dcm").partition(".")[2]
+
+
+def is_intact(path: Path) -> bool:
+    """Whether the file is here, and holds the bytes that it was named after."""
+    try:
+        with path.open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return False
+    return checksum.startswith(checksum_in(path.name))
 
 
 class Spool:
@@ -31,7 +52,7 @@ class Spool:
         self.root = root
         marker = root / "format"
         if not marker.exists():
-            _write_once(marker, [FORMAT.encode()])
+            write_once(marker, FORMAT.encode())
         if (found := marker.read_text().strip()) != FORMAT:
             raise ContourNodeError(
                 f"{root} has format {found}, not {FORMAT}: upgrade contour-node."
@@ -40,86 +61,77 @@ class Spool:
     def folder(self, key: str) -> Path:
         return self.root / key[:2] / key
 
-    def images(self, key: str) -> list[Path]:
-        return sorted((self.folder(key) / "images").glob("*.dcm"))
+    def image_folder(self, key: str) -> Path:
+        return self.folder(key) / "images"
 
-    def image_path(self, key: str, uid: str) -> Path:
-        return self.folder(key) / "images" / f"{_hashed(uid)}.dcm"
+    def images(self, key: str) -> list[Path]:
+        """The files that are here. The queue knows which ones should be."""
+        return [self.image_folder(key) / name for name in sorted(self.image_names(key))]
+
+    def image_names(self, key: str) -> list[str]:
+        try:
+            names = os.listdir(self.image_folder(key))  # noqa: PTH208 - paths take ten times as long
+        except FileNotFoundError:
+            return []
+        return [name for name in names if name.endswith(".dcm")]
+
+    def result(self, key: str, name: str) -> Path:
+        return self.folder(key) / "results" / name
 
     def note_arrival(self, key: str, arrival: dict[str, str]) -> None:
         """So that a series can be put back in a queue that has lost it."""
-        if not (path := self.folder(key) / "arrival.json").exists():
-            _write_once(path, [json.dumps(arrival).encode()])
+        path, content = self.folder(key) / "arrival.json", json.dumps(arrival).encode()
+        if not path.exists() or path.read_bytes() != content:
+            replace_file(path, [content])
 
     def arrivals_except(self, known: Collection[str]) -> Iterator[dict[str, str]]:
         for folder in self.root.glob("??/*"):
             if folder.name not in known and self.images(folder.name):
                 yield json.loads((folder / "arrival.json").read_bytes())
 
+    def add_image(self, key: str, instance_uid: str, parts: Parts) -> str:
+        """Returns the file's name, once the file would survive a power cut."""
+        name = _file_name(image_key(instance_uid), parts)
+        replace_file(self.image_folder(key) / name, parts)
+        return name
+
+    def keep_only(self, key: str, names: Collection[str]) -> None:
+        for path in self.image_folder(key).glob("*"):
+            if path.name not in names:
+                path.unlink(missing_ok=True)
+
     def drop_unfinished(self, key: str) -> None:
-        for path in (self.folder(key) / "images").glob("*.partial"):
+        for path in self.image_folder(key).glob("*.partial"):
             path.unlink(missing_ok=True)
 
     def discard_images(self, key: str) -> None:
         """All at once; `empty_bin` then takes its time."""
         (self.root / "bin").mkdir(exist_ok=True)
         with suppress(FileNotFoundError):
-            (self.folder(key) / "images").rename(self.root / "bin" / uuid.uuid4().hex)
+            self.image_folder(key).rename(self.root / "bin" / uuid.uuid4().hex)
 
     def empty_bin(self) -> None:
         for folder in (self.root / "bin").glob("*"):
             shutil.rmtree(folder, ignore_errors=True)
 
-    def add_image(self, path: Path, parts: Sequence[bytes | memoryview]) -> bool:
-        """Returns once the file would survive a power cut; False if the name was taken."""
-        return _write_once(path, parts)
+    def add_result(self, key: str, content: bytes) -> str:
+        name = _file_name(uuid.uuid4().hex, [content])
+        replace_file(self.result(key, name), [content])
+        return name
 
-    def add_result(self, key: str, content: bytes) -> Path:
-        path = self.folder(key) / "results" / f"{uuid.uuid4().hex}.dcm"
-        _write_once(path, [content])
-        return path
-
-    def add_feedback(self, parts: Sequence[bytes | memoryview]) -> None:
-        _write_once(self.root / "feedback" / f"{time.time_ns()}-{uuid.uuid4().hex}.dcm", parts)
+    def add_feedback(self, parts: Parts) -> None:
+        replace_file(self.root / "feedback" / f"{time.time_ns()}-{uuid.uuid4().hex}.dcm", parts)
 
     def feedback(self) -> list[Path]:
         return sorted((self.root / "feedback").glob("*.dcm"))
 
-    def is_result(self, path: Path) -> bool:
-        return path.parent.name == "results"
-
 
 def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:_HASH_LENGTH]
 
 
-def _write_once(path: Path, parts: Sequence[bytes | memoryview]) -> bool:
-    _make_folder(path.parent)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        os.link(partial, path)  # unlike a rename, this never replaces a file
-    except FileExistsError:
-        return False
-    finally:
-        partial.unlink(missing_ok=True)
-        sync_folder(path.parent)
-    return True
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        sync_folder(folder.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _file_name(key: str, parts: Parts) -> str:
+    checksum = hashlib.sha256()
+    for part in parts:
+        checksum.update(part)
+    return f"{key}.{checksum.hexdigest()[:_HASH_LENGTH]}.dcm"

@@ -1,9 +1,11 @@
-"""The states of a job, and every legal move between them."""
+"""The words in which the queue records where things stand. `workflow` has the moves."""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
+    """Of a job, of one of its deliveries, or of one object of a delivery."""
+
     RECEIVING = "receiving"
     QUEUED = "queued"
     RUNNING = "running"
@@ -16,18 +18,30 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
-S = State
-MOVES: dict[State, set[State]] = {
-    S.RECEIVING: {S.QUEUED, S.HELD, S.IGNORED, S.CANCELLED},
-    S.QUEUED: {S.RECEIVING, S.RUNNING, S.CANCELLED},
-    S.RUNNING: {S.RECEIVING, S.QUEUED, S.SENDING, S.HELD, S.FAILED, S.CANCELLED},
-    S.SENDING: {S.RECEIVING, S.DELIVERED, S.HELD, S.FAILED, S.SUPERSEDED, S.CANCELLED},
-    S.DELIVERED: {S.SENDING, S.SUPERSEDED},
-    S.HELD: {S.RECEIVING, S.SUPERSEDED, S.CANCELLED},
-    S.FAILED: {S.RECEIVING, S.SUPERSEDED, S.CANCELLED},
-    S.IGNORED: {S.RECEIVING},
-    S.CANCELLED: {S.RECEIVING, S.SUPERSEDED},
-    S.SUPERSEDED: set(),
-}
-# Nobody is waiting for these, so their images may be deleted in time.
-DONE = {S.DELIVERED, S.IGNORED, S.CANCELLED}
+class Phase(StrEnum):
+    """How far a series is on its way to being complete."""
+
+    ARRIVING = "arriving"  # a transfer is open
+    COMPARING = "comparing"  # what came must be compared with what was here
+    ROUTING = "routing"  # its job may be queued
+    WAITING = "waiting"  # for the quiet period to end
+    COMPLETE = "complete"  # a result may leave
+
+
+class Sign(StrEnum):
+    """What showed that a series may not be whole."""
+
+    REFUSED = "refused"  # the node turned one of its images away
+    UNREADABLE = "unreadable"  # the node turned an image away that may have been its own
+    INTERRUPTED = "interrupted"  # a transfer ended without a release
+    CORRECTED = "corrected"  # some of its images came again with other content
+    CONTRADICTED = "contradicted"  # it came to another called title with other content
+    OTHER_PATIENT = "other patient"  # objects with its UID name different patients
+
+
+class Kind(StrEnum):
+    """Of an object that is delivered."""
+
+    IMAGE = "image"
+    RTSTRUCT = "RTSTRUCT"
+    SEG = "SEG"

@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from aiosmtpd.controller import Controller
 
-from contour_node.node.alerts import tend_alerts
+from contour_node.node.alerts import Alerter
 from contour_node.node.stand_in import free_port
-from contour_node.store.work import Work
+from contour_node.workflow.work import Work
 from tests.support.nodes import QUIET
 
 
@@ -40,7 +40,8 @@ def alerting(make_node):
         node = make_node(
             free_port(), sections=f"{section}webhook = http://127.0.0.1:{web.server_port}/"
         )
-        node.tend = lambda: [tend_alerts(node.store, node.settings) for _ in range(2)]
+        alerter = Alerter(node.store)
+        node.tend = lambda: [alerter.tend(node.settings) for _ in range(2)]
         yield node, inbox, smtp
         smtp.stop()
         web.shutdown()
@@ -64,7 +65,7 @@ def test_a_dead_destination_a_stuck_worker_and_a_low_disk(alerting, ct_files, mo
     node, inbox, smtp = alerting
     smtp.start()
     node.push(ct_files)
-    node.listener.settle()
+    node.settle()
     claim = Work(node.store, "w").claim()
     node.clock.now += 3601
     node.tend()

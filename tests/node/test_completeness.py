@@ -7,11 +7,8 @@ from pydicom.uid import ImplicitVRLittleEndian
 
 from contour_node.imaging.export import write_series
 from contour_node.node import client
-from contour_node.store.intake import PIECEMEAL_FACTOR
-from tests.support.nodes import QUIET
+from tests.support.nodes import LONG_WAIT, QUIET
 from tests.support.phantoms import edit, phantom
-
-LONG_WAIT = PIECEMEAL_FACTOR * QUIET
 
 
 @pytest.fixture

@@ -22,19 +22,18 @@ def test_a_worker_that_is_told_to_stop_hands_its_job_back(node, ct_files, monkey
 
     monkeypatch.setattr(node.worker, "_contour", stuck)
     node.push(ct_files)
-    node.listener.settle()
+    node.settle()
     node.worker.run()
     may_finish.set()
     assert (node.job()["state"], node.events("requeued")) == ("queued", [])
 
 
 def test_sweeps_are_never_dropped_and_keep_nothing_of_their_own(node, tps, ct_files):
-    node.listener.scheduler.start(paused=True)
-    sweeps = node.listener.scheduler.get_jobs()
-    node.listener.scheduler.shutdown()
-    assert {(s.misfire_grace_time, s.coalesce, str(s.trigger.timezone)) for s in sweeps} == {
-        (None, True, "UTC")
-    }
+    scheduler = node.listener.sweeps.scheduler
+    scheduler.start(paused=True)
+    sweeps = scheduler.get_jobs()
+    scheduler.shutdown()
+    assert {(sweep.misfire_grace_time, sweep.coalesce) for sweep in sweeps} == {(None, True)}
     node.push(ct_files)
     node.close()
     node.listen()

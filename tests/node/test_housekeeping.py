@@ -4,12 +4,12 @@ import pytest
 
 from contour_node.errors import ContourNodeError
 from contour_node.imaging.export import write_series
-from contour_node.store import operations
 from contour_node.store.audit_file import verify_audit
 from contour_node.store.backup import back_up
 from contour_node.store.listing import list_jobs
-from contour_node.store.retention import delete_old_images
 from contour_node.store.store import Store
+from contour_node.workflow import operations
+from contour_node.workflow.retention import delete_old_images
 from tests.support.nodes import QUIET
 from tests.support.phantoms import edit, phantom
 from tests.support.tools import contour_node

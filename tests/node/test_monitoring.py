@@ -10,10 +10,10 @@ from contour_node.imaging.series import read_series
 from contour_node.imaging.synthetic import PHANTOM, block_phantom
 from contour_node.node.feedback import review_next
 from contour_node.node.phantom import send_phantoms
-from contour_node.store.intake import add_job
-from contour_node.store.retention import delete_old_images
 from contour_node.store.schema import Review, SeriesRow
 from contour_node.structures.margins import Margin, expand
+from contour_node.workflow.jobs import add_job
+from contour_node.workflow.retention import delete_old_images
 from tests.support.nodes import QUIET
 from tests.support.phantoms import edit, masks_in, save_rtstruct
 from tests.support.tools import contour_node
@@ -80,10 +80,8 @@ def test_a_shift_raises_one_alert(send_back):
         "verdict": "edited",
     }
     with node.store.writing() as transaction:
-        transaction.session.add(
-            series := SeriesRow(key="k", uid="1", called_ae="A", patient_id="", modality="CT")
-        )
-        other = add_job(transaction, series)
+        transaction.session.add(series := SeriesRow(key="k", uid="1", called_ae="A", modality="CT"))
+        other = add_job(transaction, series, "")
         transaction.session.query(Review).delete()
         dice = [0.9 + n / 1000 for n in range(20)] + [0.8] * 14
         transaction.session.add_all(Review(job_id=other.id, dice=each, **about) for each in dice)

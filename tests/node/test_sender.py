@@ -6,7 +6,7 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossl
 
 from contour_node.imaging.export import write_series
 from contour_node.node.stand_in import StandIn, free_port
-from contour_node.store.outbox import MAX_BACKOFF_SECONDS
+from contour_node.workflow.outbox import MAX_BACKOFF_SECONDS
 from tests.support.nodes import QUIET
 from tests.support.phantoms import CORONAL, grid, phantom
 
@@ -39,7 +39,7 @@ def datasets(stand_in):
 
 
 def test_only_success_delivers_and_every_try_sends_the_same_bytes(make_node, scripted, ct_files):
-    tps = scripted(0xA700, None, 0xC000)
+    tps = scripted(0xA700, None, 0x0110)
     node = make_node(tps.port)
     node.push(ct_files)
     for wait, tries in ((QUIET, 1), (0.5, 1), (0.5, 2), (1.5, 2), (0.5, 3)):

@@ -7,12 +7,13 @@ from sqlalchemy import event, text
 
 from contour_node.errors import ContourNodeError
 from contour_node.store.database import SCHEMA_REVISION, journal_mode
-from contour_node.store.intake import Arrival, Assignment, Intake
 from contour_node.store.listing import list_jobs
-from contour_node.store.schema import Base, Delivery, Job
+from contour_node.store.schema import Base, Job
 from contour_node.store.states import State
 from contour_node.store.store import LEASE_SECONDS, Store
-from contour_node.store.work import MAX_FAILURES, Origin, Work
+from contour_node.workflow.jobs import move
+from contour_node.workflow.work import MAX_FAILURES, Work
+from tests.support import history
 from tests.support.history import add_past_jobs, one_job
 from tests.support.nodes import Clock
 
@@ -25,12 +26,8 @@ def store(tmp_path, database):
 
 
 def enqueue(store, *priorities):
-    intake = Intake(store, "listener", 0)
     for number, priority in enumerate(priorities):
-        feed = intake.open_feed(Arrival(f"1.{number}", "CONTOUR", "CT", "host", "ID", "CT"))
-        store.spool.add_image(store.spool.image_path(feed.key, "1"), [b""])
-        intake.close_feed(feed, 2, is_clean=True)
-        intake.settle(lambda *_, priority=priority: Assignment("route", "body", ["tps"], priority))
+        history.enqueue(store, f"1.{number}", priority)
 
 
 def test_the_migrations_build_the_schema(store):
@@ -91,10 +88,8 @@ def test_a_worker_that_lost_its_lease_cannot_publish(store):
     store.clock.now += 2
     other.take_back_abandoned()
     won = other.claim()
-    assert not slow.publish(
-        lost, Origin(""), [Delivery(destination="tps", state=State.SENDING)], {}
-    )
-    assert other.publish(won, Origin(""), [Delivery(destination="tps", state=State.SENDING)], {})
+    assert not history.publish(slow, lost)
+    assert history.publish(other, won)
 
 
 def test_a_series_that_kills_the_worker_fails_and_blocks_nothing(store):
@@ -112,7 +107,7 @@ def test_a_series_that_kills_the_worker_fails_and_blocks_nothing(store):
 def test_an_illegal_move_changes_and_records_nothing(store):
     enqueue(store, 0)
     with pytest.raises(ValueError, match="queued to delivered"), store.writing() as transaction:
-        transaction.move(transaction.session.get(Job, 1), State.DELIVERED)
+        move(transaction, transaction.session.get(Job, 1), State.DELIVERED)
     assert list_jobs(store)[0]["state"] == "queued"
 
 

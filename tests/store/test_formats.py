@@ -8,8 +8,8 @@ from pydicom import dcmread
 
 from contour_node.inference.weights import load_networks
 from contour_node.node.stand_in import StandIn
-from contour_node.store import operations
 from contour_node.store.audit_file import verify_audit
+from contour_node.workflow import operations
 from tests.support.nodes import QUIET, SteppedNode
 
 

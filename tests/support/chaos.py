@@ -16,11 +16,11 @@ from contour_node.config.settings import load_settings
 from contour_node.imaging.export import write_series
 from contour_node.node import client
 from contour_node.node.stand_in import StandIn, free_port
-from contour_node.store import operations
 from contour_node.store.audit_file import verify_audit
 from contour_node.store.listing import list_jobs
-from contour_node.store.spool import key_of
+from contour_node.store.spool import image_key, is_intact, key_in, key_of
 from contour_node.store.store import open_store
+from contour_node.workflow import operations
 from tests.support.nodes import RunningNode, peer, wait_for
 from tests.support.phantoms import phantom
 
@@ -114,7 +114,8 @@ class Chaos:
                         time.sleep(0.03)
                 was_released = association.is_released
             key = key_of(f"1.2.{number}", "CONTOUR")
-            assert all(dcmread(spool.image_path(key, uid)).PixelData for uid in acknowledged)
+            here = {key_in(path.name) for path in spool.images(key) if is_intact(path)}
+            assert all(image_key(uid) in here for uid in acknowledged)
             if was_released:
                 return
             self.faults["broken transfers"] += bool(acknowledged)

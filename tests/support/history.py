@@ -1,46 +1,66 @@
 """A queue with a long past, and one job's way through it."""
 
+from unittest.mock import patch
+
 from sqlalchemy import insert
 
+from contour_node.config.settings import load_settings
 from contour_node.store.audit_file import export_audit
-from contour_node.store.intake import Arrival, Assignment, Intake
 from contour_node.store.listing import Filter, list_jobs
-from contour_node.store.outbox import Outbox, Outcome
-from contour_node.store.retention import delete_old_images
-from contour_node.store.schema import Delivery, Job, SeriesRow
-from contour_node.store.spool import digest_of
-from contour_node.store.states import State
-from contour_node.store.work import Origin, Work
+from contour_node.store.schema import Delivery, Job, OutgoingRow, SeriesRow
+from contour_node.store.states import Kind, Phase, State
+from contour_node.workflow import settling
+from contour_node.workflow.intake import Intake
+from contour_node.workflow.jobs import Assignment
+from contour_node.workflow.outbox import Answer, Outbox, Verdict
+from contour_node.workflow.retention import delete_old_images
+from contour_node.workflow.transfers import Arrival, Stored, Transfer
+from contour_node.workflow.work import Origin, Work
+
+_SETTINGS = load_settings(None)
 
 
 def add_past_jobs(store, count):
     ids, done = range(10**6, 10**6 + count), State.DELIVERED
-    about = {"called_ae": "CONTOUR", "patient_id": "ID", "modality": "CT", "is_complete": True}
+    about = {"called_ae": "CONTOUR", "modality": "CT", "phase": Phase.COMPLETE}
     with store.engine.begin() as connection:
         connection.execute(
             insert(SeriesRow), [about | {"id": n, "key": str(n), "uid": str(n)} for n in ids]
         )
-        times = {"state": done, "created_at": 0, "updated_at": 0}
+        times = {"patient_id": "ID", "state": done, "created_at": 0, "updated_at": 0}
         connection.execute(insert(Job), [times | {"id": n, "series_id": n} for n in ids])
         connection.execute(
             insert(Delivery), [{"job_id": n, "destination": "tps", "state": done} for n in ids]
         )
 
 
-def one_job(store, uid):
-    intake, work, outbox = Intake(store, "l", 0), Work(store, "w"), Outbox(store, "s", 1)
-    feed = intake.open_feed(Arrival(uid, "CONTOUR", "CT", "host", "ID", "CT"))
-    store.spool.add_image(image := store.spool.image_path(feed.key, "1"), [b""])
-    intake.close_feed(feed, 2, is_clean=True)
-    intake.settle(lambda *_: Assignment("route", "body", ["tps"], 0))
-    work.publish(
-        work.claim(),
-        Origin(digest_of([image])),
-        [Delivery(destination="tps", state=State.SENDING)],
-        {},
+def enqueue(store, uid, priority=0):
+    intake, transfer = (
+        Intake(store, "l", 0),
+        Transfer(Arrival(uid, "CONTOUR", "CT", "h", "ID", "CT")),
     )
-    outbox.finish(outbox.claim("tps"), Outcome.STORED, "", "peer")
-    intake.break_abandoned_feeds()
+    intake.begin(transfer)
+    transfer.stored.append(Stored(store.spool.add_image(transfer.arrival.key, "1", [b""])))
+    intake.end(transfer)
+    with patch.object(settling, "route", return_value=Assignment("r", "body", ["tps"], priority)):
+        settling.Settling(store, intake.backlog, None).settle(_SETTINGS)
+    intake.end_abandoned_transfers()
+
+
+def publish(work, claim):
+    delivery = Delivery(destination="tps", state=State.SENDING)
+    delivery.objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name="result.dcm"))
+    return work.publish(claim, Origin("digest", "ID"), [delivery], {})
+
+
+def one_job(store, uid):
+    work, outbox = Work(store, "w"), Outbox(store, "s", 1)
+    enqueue(store, uid)
+    publish(work, work.claim())
+    attempt = outbox.claim("tps")
+    outbox.clear_to_send(attempt, *attempt.objects)
+    outbox.note(attempt, *attempt.objects, Answer(Verdict.STORED), alerts=True)
+    outbox.finish(attempt, "", "peer")
     work.take_back_abandoned()
     outbox.fail_unknown(["tps"])
     delete_old_images(store, 7)

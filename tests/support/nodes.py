@@ -15,13 +15,16 @@ from contour_node.node.listener import Listener
 from contour_node.node.sender import Sender
 from contour_node.node.stand_in import LOOPBACK, free_port
 from contour_node.node.worker import Worker
+from contour_node.store.alerts import open_alerts
 from contour_node.store.audit import parse_line
 from contour_node.store.audit_file import export_audit
 from contour_node.store.listing import list_jobs
 from contour_node.store.store import Store
+from contour_node.workflow.completeness import LONG_WAIT_FACTOR
 from tests.support.tools import contour_node, tool
 
 QUIET = 20
+LONG_WAIT = LONG_WAIT_FACTOR * QUIET
 INI = """
 [node]
 port = {port}
@@ -65,12 +68,21 @@ def peer(port, called="CONTOUR"):
 
 
 class Clock:
+    """`now` is the steady time. A step of the wall clock changes `step` alone."""
+
     def __init__(self):
         self.now = 1.8e9
+        self.step = 0
 
-    def __call__(self):
+    def steady(self):
         self.now += 1e-4
         return self.now
+
+    def wall(self):
+        return self.now + self.step
+
+    def note_step(self):
+        pass
 
 
 class _Configured:
@@ -131,10 +143,15 @@ class SteppedNode(_Configured):
             if abort:
                 association.abort()
 
+    def settle(self):
+        self.listener.intake.backlog.catch_up()
+        self.listener.settling.compare(self.settings)
+        self.listener.settling.settle(self.settings)
+
     def advance(self, seconds=0):
         """Let time pass, and every role do what is due."""
         self.clock.now += seconds
-        self.listener.settle()
+        self.settle()
         while self.worker.run_one():
             pass
         for destination in self.settings.destinations.values():
@@ -143,6 +160,12 @@ class SteppedNode(_Configured):
 
     def jobs(self):
         return list_jobs(self.store)
+
+    def states(self):
+        return [job["state"] for job in self.jobs()]
+
+    def alerts(self):
+        return [alert.text for alert in open_alerts(self.store)]
 
     def job(self):
         (only,) = self.jobs()

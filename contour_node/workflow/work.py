@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 
-from contour_node.store.outbox import conclude
 from contour_node.store.schema import Delivery, Job, SeriesRow
-from contour_node.store.states import State
+from contour_node.store.states import Phase, State
 from contour_node.store.store import LEASE_SECONDS, Store, Transaction
+from contour_node.workflow import completeness, identity, jobs
 
 MAX_FAILURES = 3
 
@@ -19,11 +20,14 @@ MAX_FAILURES = 3
 class Claim:
     job_id: int
     series_id: int
-    key: str
     number: int
-    calling_ae: str
-    host: str
+    key: str
+    images: list[Path]
+    doubts: list[str]
     is_released: bool
+    calling_ae: str
+    count_source: str
+    count_host: str
     template: str
     destinations: list[str]
     replaces: dict[str, str]  # by destination: the UID of the structure set that it may hold
@@ -33,7 +37,9 @@ class Claim:
 class Origin:
     """What a result was made from: columns of its job."""
 
-    images_digest: str
+    content_digest: str
+    patient_id: str
+    routing_keywords: list[str] = field(default_factory=list)
     structures: dict[str, Any] = field(default_factory=dict)
     models: str = ""
     scanner: str = ""
@@ -42,7 +48,8 @@ class Origin:
 
 class Work:
     def __init__(self, store: Store, owner: str) -> None:
-        self._store, self._owner = store, owner
+        self._store = store
+        self._owner = owner
 
     def claim(self) -> Claim | None:
         queued = select(Job).join(SeriesRow).where(Job.state == State.QUEUED)
@@ -54,22 +61,27 @@ class Work:
             job = transaction.session.scalar(first.with_for_update(skip_locked=True))
             if job is None:
                 return None
-            transaction.move(job, State.RUNNING)
-            job.claims, job.owner, job.alive_at = job.claims + 1, self._owner, transaction.now
-            earlier = [d for each in job.series.jobs for d in each.deliveries if d.exposures]
-            replaces = {delivery.destination: delivery.rtstruct_uid for delivery in earlier}
+            jobs.move(transaction, job, State.RUNNING)
+            job.claims += 1
+            job.owner = self._owner
+            job.alive_at = transaction.now
             series = job.series
+            earlier = [delivery for each in series.jobs for delivery in each.deliveries]
+            exposed = [delivery for delivery in earlier if delivery.is_exposed]
             return Claim(
-                job.id,
-                series.id,
-                series.key,
-                job.claims,
-                series.calling_ae,
-                series.host,
-                series.is_released,
-                job.template,
-                job.destinations,
-                replaces,
+                job_id=job.id,
+                series_id=series.id,
+                number=job.claims,
+                key=series.key,
+                images=completeness.image_paths(self._store.spool, series),
+                doubts=completeness.doubts(series),
+                is_released=series.is_released,
+                calling_ae=series.calling_ae,
+                count_source=series.count_source,
+                count_host=series.count_host,
+                template=job.template,
+                destinations=job.destinations,
+                replaces={each.destination: each.rtstruct_uid for each in exposed},
             )
 
     def keep_alive(self, claim: Claim) -> None:
@@ -82,23 +94,28 @@ class Work:
     ) -> bool:
         """False if the claim has been lost, to a late image or to another worker."""
         with self._claimed(claim) as (transaction, job):
-            if job:
-                job.deliveries = deliveries
-                for column, value in asdict(origin).items():
-                    setattr(job, column, value)
-                transaction.move(job, State.SENDING)
-                uids = list(dict.fromkeys(filter(None, (d.rtstruct_uid for d in deliveries))))
-                transaction.record("contoured", job, route=job.route, rtstruct_uid=uids, **summary)
-                conclude(transaction, job)
-            return job is not None
+            if job is None:
+                return False
+            job.deliveries = deliveries
+            job.instances = len(claim.images)
+            for column, value in asdict(origin).items():
+                setattr(job, column, value)
+            job.series.content_digest = origin.content_digest
+            jobs.move(transaction, job, State.SENDING)
+            uids = list(dict.fromkeys(filter(None, (each.rtstruct_uid for each in deliveries))))
+            transaction.record("contoured", job, route=job.route, rtstruct_uid=uids, **summary)
+            jobs.follow_deliveries(transaction, job)
+            for delivery in deliveries:
+                jobs.report_setback(transaction, delivery)
+            identity.compare_with_twins(transaction, job.series)
+            return True
 
     def hold(self, claim: Claim, reason: str) -> None:
         """While more images may still come, the verdict waits."""
         with self._claimed(claim) as (transaction, job):
             if job:
-                transaction.move(
-                    job, State.HELD if job.series.is_complete else State.RECEIVING, reason
-                )
+                is_final = job.series.phase == Phase.COMPLETE
+                jobs.move(transaction, job, State.HELD if is_final else State.RECEIVING, reason)
 
     def fail(self, claim: Claim, reason: str) -> None:
         with self._claimed(claim) as (transaction, job):
@@ -108,22 +125,16 @@ class Work:
     def hand_back(self, claim: Claim) -> None:
         with self._claimed(claim) as (transaction, job):
             if job:
-                transaction.move(job, State.QUEUED)
+                jobs.move(transaction, job, State.QUEUED)
 
     def take_back_abandoned(self, also_own: bool = False) -> None:
-        is_stale = Job.alive_at < self._store.clock() - LEASE_SECONDS
-        abandoned = (
-            select(Job)
-            .join(SeriesRow)
-            .where(
-                Job.state == State.RUNNING,
-                is_stale | (Job.owner == self._owner) if also_own else is_stale,
-            )
-        )
+        is_abandoned = func.abs(Job.alive_at - self._store.clock.steady()) > LEASE_SECONDS
+        if also_own:
+            is_abandoned |= Job.owner == self._owner
+        abandoned = select(Job).join(SeriesRow).where(Job.state == State.RUNNING, is_abandoned)
         with self._store.writing() as transaction:
-            for job in transaction.session.scalars(
-                abandoned.with_for_update(skip_locked=True)
-            ).all():
+            found = transaction.session.scalars(abandoned.with_for_update(skip_locked=True))
+            for job in found.all():
                 _count_failure(transaction, job, "The worker died while contouring this series.")
 
     @contextmanager
@@ -137,7 +148,7 @@ class Work:
 def _count_failure(transaction: Transaction, job: Job, reason: str) -> None:
     job.failures += 1
     if job.failures >= MAX_FAILURES:
-        transaction.move(job, State.FAILED, f"{reason} It was tried {job.failures} times.")
+        jobs.move(transaction, job, State.FAILED, f"{reason} It was tried {job.failures} times.")
     else:
-        transaction.move(job, State.QUEUED, reason)
+        jobs.move(transaction, job, State.QUEUED, reason)
         transaction.record("requeued", job, reason=reason)
