@@ -19,6 +19,10 @@ from contour_node.workflow.backlog import Backlog
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
 BEFORE_ABORT = "Its association broke off in a later series, so check both ends of the scan"
+_FORGOTTEN = (
+    "A listener ended while the queue could not be written, so the images that it refused are not "
+    "on record. Series that were under way are held: send them again."
+)
 
 
 class Intake:
@@ -71,6 +75,8 @@ class Intake:
         for peer in self.backlog.left_by_the_dead(also_own):
             with self.store.writing() as transaction:
                 strays.blame_waiting_series(transaction, peer, Lost(Sign.INTERRUPTED))
+                if peer is None:
+                    transaction.alert(_FORGOTTEN)
         is_abandoned = func.abs(TransferRow.alive_at - self.store.clock.steady()) > LEASE_SECONDS
         if also_own:
             is_abandoned |= TransferRow.owner == self._owner

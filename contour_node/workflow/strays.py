@@ -23,7 +23,8 @@ def blame_waiting_series(transaction: Transaction, peer: Peer | None, lost: Lost
         suspects = select(SeriesRow).where(SeriesRow.id.in_(waiting)).filter_by(**asdict(peer))
     else:
         unsent = select(Job.series_id).where(Job.state.in_(_UNSENT))
-        suspects = select(SeriesRow).where(SeriesRow.id.in_(unsent.union(with_deadline)))
+        on_hold = select(Loss.series_id)  # a transfer could lift their holds
+        suspects = select(SeriesRow).where(SeriesRow.id.in_(unsent.union(with_deadline, on_hold)))
     for series in transaction.session.scalars(suspects.order_by(SeriesRow.id).with_for_update()):
         if lost.may_belong_to(series.job.patient_id, series.study_uid):
             completeness.suspect(transaction, series, lost)
