@@ -27,6 +27,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_data_home(tmp_path_factory):
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data-home"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache-home"))
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from contour_node.imaging.export import write_series
 from contour_node.node import client
 from contour_node.node.stand_in import StandIn, free_port
 from tests.support.nodes import QUIET, RunningNode, SteppedNode, peer, wait_for
-from tests.support.phantoms import phantom
+from tests.support.phantoms import edit, phantom
 from tests.support.tools import contour_node, tool
 
 PASSWORD = "correct horse"
@@ -137,3 +137,20 @@ def test_in_a_real_browser(tmp_path, head):
     assert {(e["operator"], e.get("job")) for e in node.events("viewed")} == {
         ("physicist", j) for j in (None, "1", "2")
     }
+
+
+def test_a_result_is_not_drawn_on_images_that_it_was_not_made_from(tmp_path, ct_files):
+    tps = StandIn()
+    node = SteppedNode(tmp_path, tps.port)
+    for patient_id in ("WRONG", "RIGHT"):
+        for path in ct_files:
+            edit(path, PatientID=patient_id)
+        node.push(ct_files)
+        node.advance(QUIET)
+    Users(node.data_dir).set_password("kim", PASSWORD)
+    browser = make_app(node.store, lambda: node.settings).test_client()
+    log_in(browser)
+    node.close()
+    tps.close()
+    assert ["data:image/png" in browser.get(f"/jobs/{job}").text for job in (1, 2)] == [False, True]
+    assert "Open alerts: 2" in browser.get("/").text

@@ -9,7 +9,8 @@ def test_nothing_is_lost_partial_or_doubled(tmp_path, database):
     with Chaos(tmp_path, database, seed=3) as chaos:
         chaos.run(series=24, kills=8)
         chaos.check()
-    assert all(chaos.faults[name] for name in ("listener", "worker", "sender", "outages"))
+    kinds = ("listener", "worker", "sender", "outages", "full disks", "locks", "clock steps")
+    assert all(chaos.faults[kind] for kind in kinds)
 
 
 def test_a_worker_that_is_told_to_stop_hands_its_job_back(node, ct_files, monkeypatch):

@@ -133,3 +133,11 @@ def test_which_patients_a_model_has_touched(make_node, head, ct_files, tmp_path)
     ):
         jobs = json.loads(contour_node("jobs", "-c", node.config, "--json", *options).stdout)
         assert [job["patient_id"] for job in jobs] == patients
+
+
+def test_constancy_fails_and_keeps_no_baseline_when_the_demo_head_is_held(make_node):
+    node = make_node(sections="[template:head-neck]\nmodality = MR\nstructure.Body = image:Body")
+    for options in ((), ("--accept",)):
+        done = contour_node("constancy", "-c", node.config, *options)
+        assert (done.returncode, "was held" in done.stderr) == (1, True)
+    assert (list(node.data_dir.glob("constancy/*")), len(node.alerts())) == ([], 2)

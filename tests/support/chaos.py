@@ -1,4 +1,4 @@
-"""Many senders at once, while roles are killed and the destination comes and goes."""
+"""Many senders at once, while roles are killed, and the destination, disk and clock fail."""
 
 import os
 import random
@@ -9,6 +9,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from io import BytesIO
+from itertools import cycle
 
 from pydicom import dcmread
 
@@ -21,6 +22,7 @@ from contour_node.store.listing import list_jobs
 from contour_node.store.spool import image_key, is_intact, key_in, key_of
 from contour_node.store.store import open_store
 from contour_node.workflow import operations
+from tests.support.mishaps import SteppedClock, disk_full, queue_locked
 from tests.support.nodes import RunningNode, peer, wait_for
 from tests.support.phantoms import phantom
 
@@ -45,9 +47,16 @@ class Chaos:
     def __init__(self, folder, database, seed):
         self._folder, self._chance = folder, random.Random(seed)
         self._tps_port, self.received = free_port(), []
+        self._database, self._clock = database, SteppedClock(folder)
         self.node = RunningNode(
-            folder, self._tps_port, quiet=0.3, node=database and f"database = {database}"
+            folder,
+            self._tps_port,
+            quiet=0.3,
+            node=database and f"database = {database}",
+            environment=self._clock.environment,
         )
+        self._mishaps = cycle(("full disks", "locks", "clock steps"))
+        self._paths = {}
         self._store = open_store(load_settings(self.node.config))
         self._sent, self.faults = {}, defaultdict(int)
         self._turns = threading.Semaphore(0)
@@ -96,13 +105,18 @@ class Chaos:
         assert verify_audit(self._store) > 3 * len(self._sent)
 
     def _push(self, number):
-        """As a scanner does: from the start, until one association has gone well to its end."""
         paths = write_series(
             phantom(), self._folder / str(number), SeriesInstanceUID=f"1.2.{number}"
         )
         uids = {path: dcmread(path).SOPInstanceUID for path in paths}
-        self._sent[f"1.2.{number}"], spool = set(uids.values()), self._store.spool
+        self._sent[f"1.2.{number}"], self._paths[number] = set(uids.values()), uids
         self._turns.acquire()
+        self._send(number)
+
+    def _send(self, number):
+        """As a scanner does: from the start, until one association has gone well to its end."""
+        uids, spool = self._paths[number], self._store.spool
+        paths = list(uids)
         for _ in range(2000):
             acknowledged, was_released = [], False
             caller, contexts = client.Caller("CTSIM"), client.storage_contexts(paths)
@@ -123,7 +137,8 @@ class Chaos:
         raise AssertionError("the listener never came back")
 
     def _fault(self):
-        time.sleep(self._chance.uniform(0.1, 1.0))
+        time.sleep(self._chance.uniform(0.1, 0.4))
+        self._mishap()
         if self._chance.random() < 0.2:
             self._tps.close()
             time.sleep(self._chance.uniform(0.2, 1.5))
@@ -140,6 +155,20 @@ class Chaos:
         os.kill(self.node.roles()[role], signal.SIGKILL)
         self.faults[role] += 1
 
+    def _mishap(self):
+        kind, seconds = next(self._mishaps), self._chance.uniform(0.1, 1.0)
+        self.faults[kind] += 1
+        if kind == "clock steps":
+            self._clock.set_ahead(self._chance.choice((-1, 1)) * self._chance.randrange(30 * 86400))
+            return
+        running = list(self.node.roles().values())
+        with (
+            disk_full(running)
+            if kind == "full disks"
+            else queue_locked(self.node.data_dir, self._database)
+        ):
+            time.sleep(seconds)
+
     def _is_settled(self):
         time.sleep(0.3)
         jobs = list_jobs(self._store)
@@ -148,4 +177,7 @@ class Chaos:
             if job["state"] == "failed":  # three kills in a row look like a series that kills
                 self.faults["failed and retried"] += 1
                 operations.retry(self._store, job["id"], "chaos")
+            elif job["state"] == "held":  # another sender's loss may have been its own
+                self.faults["held and sent again"] += 1
+                self._send(int(job["series_uid"].removeprefix("1.2.")))
         return len(jobs) == len(self._sent) and all(job["state"] == "delivered" for job in jobs)

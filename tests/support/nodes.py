@@ -1,6 +1,7 @@
 """Nodes on loopback: one that a test steps by hand, and one that runs as users run it."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -177,11 +178,19 @@ class SteppedNode(_Configured):
 
 
 class RunningNode(_Configured):
+    def __init__(self, *arguments, role=None, environment=None, **options):
+        super().__init__(*arguments, **options)
+        self._role_option = ("--role", role) if role else ()
+        self._environment = os.environ | (environment or {})
+
     def __enter__(self):
-        command = [sys.executable, "-m", "contour_node", "serve", "-c", self.config]
-        self.process = subprocess.Popen(command)
-        wait_for(lambda: answers(self.port))
+        self.start()
         return self
+
+    def start(self):
+        command = [sys.executable, "-m", "contour_node", "serve", "-c", self.config]
+        self.process = subprocess.Popen([*command, *self._role_option], env=self._environment)
+        wait_for(lambda: answers(self.port))
 
     def __exit__(self, *_):
         self.process.terminate()
