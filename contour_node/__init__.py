@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Links to the top-level etc/ and models/; a wheel holds copies.
 BUNDLED = Path(__file__).parent / "bundled"

@@ -173,7 +173,9 @@ class AlertKeys(Keys):
     patience_minutes: float = Field(
         5, ge=0, description="How long a destination or a role may be away before an alert."
     )
-    stuck_minutes: float = Field(60, gt=0, description="How long one job may run before an alert.")
+    stuck_minutes: float = Field(
+        60, gt=0, description="How long one job may run, or one series arrive, before an alert."
+    )
 
 
 class ConsoleKeys(Keys):

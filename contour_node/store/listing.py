@@ -76,7 +76,7 @@ def list_jobs(store: Store, wanted: Filter | None = None) -> list[dict[str, Any]
         job["models"], job["deliveries"] = job["models"].split("|")[1:], deliveries[job["id"]]
         job["received"] = datetime.fromtimestamp(job["received"], UTC).isoformat(timespec="seconds")
         if job["state"] == State.RECEIVING:
-            job["instances"] = len({key_in(path.name) for path in store.spool.images(key)})
+            job["instances"] = len(set(map(key_in, store.spool.image_names(key))))
     return jobs
 
 

@@ -65,8 +65,9 @@ class Spool:
         return self.folder(key) / "images"
 
     def images(self, key: str) -> list[Path]:
-        """The files that are here. The queue knows which ones should be."""
-        return [self.image_folder(key) / name for name in sorted(self.image_names(key))]
+        """The files that are here, oldest first. The queue knows which ones should be."""
+        paths = [self.image_folder(key) / name for name in self.image_names(key)]
+        return sorted(paths, key=lambda path: path.stat().st_mtime_ns)
 
     def image_names(self, key: str) -> list[str]:
         try:

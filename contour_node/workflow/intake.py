@@ -63,7 +63,7 @@ class Intake:
             known = set(session.scalars(select(SeriesRow.key)))
         for orphan in self.store.spool.arrivals_except(known):
             arrival = Arrival(**orphan)
-            files = list(map(Stored, sorted(self.store.spool.image_names(arrival.key))))
+            files = [Stored(path.name) for path in self.store.spool.images(arrival.key)]
             self._end(Transfer(arrival, files, [Lost(Sign.INTERRUPTED)]))
         with self.store.writing() as transaction:
             waiting = select(SeriesRow).where(SeriesRow.due_at >= 0).with_for_update()
@@ -139,7 +139,7 @@ class Intake:
     def _remains_of(self, row: TransferRow, series: SeriesRow) -> Transfer:
         """A dead listener may have acknowledged any file that the queue does not know."""
         known = {image.file for image in series.images}
-        files = sorted(self.store.spool.image_names(series.key))
+        files = [path.name for path in self.store.spool.images(series.key)]
         arrival = Arrival(
             series.uid,
             series.called_ae,

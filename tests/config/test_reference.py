@@ -11,6 +11,7 @@ INTRODUCTION = """\
 # Settings
 
 The file is UTF-8. Keys and names may be in any letter case. A comment starts with `;` or `# `.
+A comment that reads like one more item of a list, as in `destinations = tps ; pacs`, is refused.
 Lists have commas, and each value stays on one line. Relative paths are relative to the file.
 An unknown key is a mistake. `[aliases]` is described under [Training](training.md#data).
 """

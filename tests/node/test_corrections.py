@@ -145,3 +145,11 @@ def test_a_correction_sent_to_another_title_recalls_the_result(node, tps, ct_fil
     node.advance()
     assert node.states() == ["held", "delivered"]
     assert first.SOPInstanceUID in node.alerts()[0]
+
+
+def test_a_patient_id_in_another_character_set_is_the_same_patient(node, tps, ct_files):
+    for character_set in ("ISO_IR 100", "ISO_IR 192"):
+        correct(ct_files, SpecificCharacterSet=character_set, PatientID="Å12")
+        node.push(ct_files)
+        node.advance(QUIET)
+    assert (node.job()["patient_id"], tps.received[0] == tps.received[1]) == ("Å12", True)

@@ -20,7 +20,7 @@ from tests.support.peers import datasets
 from tests.support.phantoms import edit
 
 FORMAT_1 = Path(__file__).parent / "format-1"
-DELIVERED, UNSENT = "spool/45/*", "spool/ce/*"
+DELIVERED, UNSENT, QUEUED = "spool/45/*", "spool/ce/*", "spool/54/*"
 
 
 @pytest.fixture
@@ -118,3 +118,21 @@ def test_an_old_series_comes_again(upgrade, tps, tmp_path, is_deleted, change, i
     last = datasets(tps)[-1]
     assert (last.PatientID, last.SOPInstanceUID == old_uid) == ("DELIVERED", is_repeat)
     assert any(old_uid in alert for alert in node.alerts()) != is_repeat
+
+
+def test_a_queued_series_that_has_lost_a_file_is_held(folder, upgrade):
+    next(folder.glob(f"{QUEUED}/images/*")).unlink()
+    node = upgrade()
+    node.advance(10 * QUIET)
+    assert (node.states()[3], "interrupted" in node.jobs()[3]["reason"]) == ("held", True)
+
+
+def test_a_correction_that_was_kept_beside_its_original_is_the_one_released(folder, upgrade, tps):
+    for path in list(folder.glob(f"{QUEUED}/images/*")):
+        edit(shutil.copy(path, path.with_stem(f"{path.stem}-{'0' * 32}")), PatientID="RIGHT")
+    node = upgrade()
+    node.advance(10 * QUIET)
+    assert node.states()[3] == "held"
+    operations.release(node.store, 4, "me")
+    node.advance(QUIET)
+    assert datasets(tps)[-1].PatientID == node.jobs()[3]["patient_id"] == "RIGHT"

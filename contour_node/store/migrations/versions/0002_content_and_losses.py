@@ -143,27 +143,36 @@ def _list_images(tables: sa.MetaData, spool: Path) -> None:
     listed = sa.select(series, jobs.c.state, jobs.c.instances, jobs.c.images_digest)
     unchanged = []
     for row in connection.execute(listed.join(jobs).where(jobs.c.id.in_(latest_jobs))).all():
-        folder = spool / row.key[:2] / row.key / "images"
-        names = sorted(path.name for path in folder.glob("*.dcm"))
+        # A second version of an image has a longer name, and must be listed after the first.
+        paths = (spool / row.key[:2] / row.key / "images").glob("*.dcm")
+        names = [p.name for p in sorted(paths, key=lambda p: (len(p.name), p.stat().st_mtime))]
         own = {"series_id": row.id, "first_brought": 0, "last_brought": 0}
         _insert(tables, "images", [own | {"key": name[:32], "file": name} for name in names])
 
-        names_digest = hashlib.sha256("".join(names).encode()).hexdigest()[:32]
+        names_digest = hashlib.sha256("".join(sorted(names)).encode()).hexdigest()[:32]
         if row.images_digest and (not names or names_digest == row.images_digest):
             unchanged.append({"series_id": row.id, "digest": row.images_digest})
 
         is_done = row.state in ("delivered", "ignored", "cancelled")
         is_broken = row.broken_at is not None and row.broken_at > row.clean_from
-        has_lost_files = len(names) < row.instances and not is_done
-        if row.id in open_feeds or (is_broken and not is_done) or has_lost_files:
+        is_short = len(names) < row.instances
+        has_loss = row.id in open_feeds or (not is_done and (is_broken or is_short))
+        if has_loss:
             loss = {"sign": "interrupted", "revision": 1, "image_keys": [], "next_numbers": []}
             _insert(tables, "losses", [loss | {"series_id": row.id, "is_suspected": False}])
-            if row.state == "sending":
-                checked_again = series.update().where(series.c.id == row.id)
-                connection.execute(checked_again.values(phase="comparing", due_at=0))
+        has_versions = len({name[:32] for name in names}) < len(names)
+        if has_versions or (has_loss and row.state != "held"):
+            _check_again(tables, row.id)
     if unchanged:
         each = series.update().where(series.c.id == sa.bindparam("series_id"))
         connection.execute(each.values(content_digest=sa.bindparam("digest")), unchanged)
+
+
+def _check_again(tables: sa.MetaData, series_id: int) -> None:
+    series, jobs = tables.tables["series"], tables.tables["jobs"]
+    op.execute(series.update().where(series.c.id == series_id).values(phase="comparing", due_at=0))
+    under_way = jobs.update().where(jobs.c.state.in_(["queued", "running"]))
+    op.execute(under_way.where(jobs.c.series_id == series_id).values(state="receiving", reason=""))
 
 
 def _list_outgoing(tables: sa.MetaData) -> None:
