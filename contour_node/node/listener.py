@@ -135,9 +135,11 @@ class Listener(Role):
         self.server.admit(association)
         association.acceptor.supported_contexts = admission.contexts_for(proposed)
         count_source = source if source and settings.sources[source].query_port else ""
-        self._receptions[association] = Reception(
-            self.intake, peer, settings.node, count_source, offers_images
-        )
+        expected = None
+        if offers_images:
+            expected = self.intake.backlog.expect(peer, lambda: bool(association.dimse.message))
+        reception = Reception(self.intake, peer, settings.node, expected, count_source)
+        self._receptions[association] = reception
 
     def _note_refusal(self, peer: Peer, reason: str, costs_images: bool) -> None:
         if costs_images:

@@ -14,6 +14,7 @@ from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 from contour_node.node.incoming import Identity, Incoming
 from contour_node.store.spool import image_key, key_in
 from contour_node.store.states import Sign
+from contour_node.workflow.backlog import Expected
 from contour_node.workflow.batch import Batch
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
@@ -38,15 +39,18 @@ class _RefusedError(Exception):
 
 
 class Reception:
-    """`count_source` names the peer's source section, if that answers C-FIND."""
+    """`count_source` names the peer's source section, if that answers C-FIND.
+
+    `expected` is None for an association that proposes no images.
+    """
 
     def __init__(
         self,
         intake: Intake,
         peer: Peer,
         node: NodeKeys,
+        expected: Expected | None,
         count_source: str = "",
-        may_bring_images: bool = True,
     ) -> None:
         self._intake = intake
         self._spool = intake.store.spool
@@ -54,7 +58,7 @@ class Reception:
         self._node = node
         self._count_source = count_source
         self._is_feedback = peer.called_ae == (node.feedback_ae or "").upper()
-        self._batch = Batch(intake, peer, may_bring_images and not self._is_feedback)
+        self._batch = Batch(intake, peer, expected)
         self._keys_by_series: dict[str, set[str]] = {}
         self._discarded: Counter[tuple[str, str, str]] = Counter()
         self._refused: Counter[str] = Counter()
@@ -84,7 +88,7 @@ class Reception:
 
     def take_echo(self) -> None:
         with self._lock:
-            self._batch.note_request(is_echo=True)
+            self._batch.note_echo()
 
     def end_finished_transfers(self) -> None:
         # An image that is being stored shows that the sender is busy, and must not be waited for.

@@ -30,7 +30,8 @@ def identity(store: Store, role: str) -> Iterator[str]:
 
 
 def report_started(store: Store, owner: str, device: str) -> None:
-    (store.run_dir / f"{owner}.alive").write_text(device)
+    with suppress(OSError):  # the device is only for `status`, and the disk may be full
+        (store.run_dir / f"{owner}.alive").write_text(device)
     report_alive(store, owner)
 
 

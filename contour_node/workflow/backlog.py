@@ -11,12 +11,14 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from contour_node.store.files import sync_folder
 from contour_node.store.presence import running_roles
+from contour_node.store.schema import SeriesRow
 from contour_node.store.store import STORE_FAILURES, Store
+from contour_node.workflow.phases import last_arrival
 from contour_node.workflow.transfers import Peer
 
 _log = logging.getLogger(__name__)
@@ -24,6 +26,24 @@ _log = logging.getLogger(__name__)
 
 def is_anything_unrecorded(store: Store) -> bool:
     return any(store.run_dir.glob("*.unrecorded"))
+
+
+@dataclass(eq=False)
+class Expected:
+    """An association that may bring images, and has not yet shown of which series."""
+
+    peer: Peer
+    opened_at: float
+    is_within_object: Callable[[], bool]
+    note: Path
+    has_echoed: bool = False  # then it is taken for a monitor
+
+    def may_continue(self, series: SeriesRow) -> bool:
+        """A link that dies says nothing, so a series waits for it until it times out."""
+        if self.peer != Peer(series.calling_ae, series.called_ae, series.host):
+            return False
+        is_next = self.opened_at >= last_arrival(series) and not self.has_echoed
+        return self.opened_at <= series.quiet_at and (is_next or self.is_within_object())
 
 
 class Backlog:
@@ -34,6 +54,7 @@ class Backlog:
         self._unrecorded_flag = store.run_dir / f"{owner}.unrecorded"
         self._failed: list[Callable[[], None]] = []
         self._began_at: dict[object, float] = {}  # for each write that is under way
+        self._expected: set[Expected] = set()
         self._lock = threading.Lock()
         self._recorded_flag.touch()
 
@@ -56,19 +77,29 @@ class Backlog:
                 if not self._failed:
                     self._rename_flag(self._unrecorded_flag, self._recorded_flag)
 
-    def knows_all_until(self, moment: float) -> bool:
-        """Whether the queue has all that had arrived by then."""
+    def knows_all_about(self, series: SeriesRow) -> bool:
+        """Whether the queue has all that began to arrive before the series' quiet period ended."""
         with self._lock:
-            if self._failed or any(began_at <= moment for began_at in self._began_at.values()):
+            if self._failed or any(at <= series.quiet_at for at in self._began_at.values()):
+                return False
+            if any(each.may_continue(series) for each in self._expected):
                 return False
         return not is_anything_unrecorded(self._store)
 
-    def expect(self, peer: Peer) -> Path:
-        """Leaves a note of an association that has brought no image yet. Delete it afterwards."""
+    def expect(self, peer: Peer, is_within_object: Callable[[], bool]) -> Expected:
+        """For an association that has brought no image yet. A note tells of it after a crash."""
         note = self._store.run_dir / f"{self._owner}.{uuid.uuid4().hex}.expected"
         with suppress(OSError):  # on a full disk, the first image is refused and reported
             note.write_text(json.dumps(asdict(peer)))
-        return note
+        expected = Expected(peer, self._store.clock.steady(), is_within_object, note)
+        with self._lock:
+            self._expected.add(expected)
+        return expected
+
+    def stop_expecting(self, expected: Expected) -> None:
+        with self._lock:
+            self._expected.discard(expected)
+        expected.note.unlink(missing_ok=True)
 
     def left_by_the_dead(self, also_own: bool) -> Iterator[Peer | None]:
         """Yields each peer whose images a dead listener may have lost; None stands for all peers.

@@ -6,6 +6,7 @@ Once a sender is seen to go back and forth, it may belong to any of them.
 
 from contour_node.store.spool import key_in
 from contour_node.store.states import Sign
+from contour_node.workflow.backlog import Expected
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
@@ -13,21 +14,23 @@ MAX_LOSSES = 20_000  # for one transfer; it is held in any case
 
 
 class Batch:
-    def __init__(self, intake: Intake, peer: Peer, may_bring_images: bool) -> None:
+    def __init__(self, intake: Intake, peer: Peer, expected: Expected | None) -> None:
         self._intake = intake
         self._peer = peer
         self._transfers: dict[str, Transfer] = {}  # by series UID; the one under way is last
         self._last_image_at: dict[str, float] = {}
         self._is_interleaved = False
         self._stray: Lost | None = None  # it may be the first image of the series that comes next
-        # Until its first image, only this note would tell of the association after a crash.
-        self._note = intake.backlog.expect(peer) if may_bring_images else None
-        self._has_echoed = False
+        self._expected = expected  # until its first image
         self._last_request_at = 0.0
 
-    def note_request(self, is_echo: bool = False) -> None:
+    def note_request(self) -> None:
         self._last_request_at = self._intake.store.clock.steady()
-        self._has_echoed |= is_echo
+
+    def note_echo(self) -> None:
+        self.note_request()
+        if self._expected:
+            self._expected.has_echoed = True
 
     def transfer_for(self, arrival: Arrival) -> Transfer:
         """For the next image. It has no `row_id` for as long as the queue cannot be written."""
@@ -91,7 +94,7 @@ class Batch:
                 self.lose(transfer, Lost(Sign.INTERRUPTED))
             else:
                 transfer.is_before_abort = True
-        if self._note and not self._has_echoed:
+        if self._expected and not self._expected.has_echoed:
             self._intake.report_stray(self._peer, Lost(Sign.INTERRUPTED))
 
     def close(self) -> None:
@@ -103,9 +106,9 @@ class Batch:
 
     def _begun(self) -> None:
         """From here on, the queue or the backlog knows what a crash would have cost."""
-        if self._note:
-            self._note.unlink(missing_ok=True)
-            self._note = None
+        if self._expected:
+            self._intake.backlog.stop_expecting(self._expected)
+            self._expected = None
 
 
 def _may_have_lost(transfer: Transfer, lost: Lost) -> bool:

@@ -113,7 +113,7 @@ class Settling:
 
     def _is_quiet(self, series: SeriesRow) -> bool:
         has_waited = series.phase == Phase.WAITING and series.quiet_at <= self._store.clock.steady()
-        return has_waited and self._backlog.knows_all_until(series.quiet_at)
+        return has_waited and self._backlog.knows_all_about(series)
 
     def _set_aside(self, series_id: int, revision: int, reason: str) -> None:
         with self._unless_changed(series_id, revision) as (transaction, series):

@@ -101,6 +101,7 @@ def test_an_image_that_is_cut_off_holds_the_series_that_waits(node, tps, ct_file
     node.push(ct_files[:7])
     with node.association(ct_files) as association:
         send_part_of(node, association, ct_files[7], pdus)
+        association.abort()
     assert_held(node, tps)
     node.push(ct_files[:7])
     assert_held(node, tps)
@@ -111,6 +112,7 @@ def test_an_image_that_is_cut_off_holds_the_series_that_waits(node, tps, ct_file
 def test_an_image_that_is_cut_off_holds_the_series_that_begins_next(node, tps, ct_files):
     with node.association(ct_files) as association:
         send_part_of(node, association, ct_files[0], 0)
+        association.abort()
     for path in ct_files[1:]:
         node.push([path])
     assert_held(node, tps)
@@ -122,6 +124,7 @@ def test_a_series_is_cleared_when_the_cut_off_image_proves_to_be_anothers(node, 
     node.push(patients[0])
     with node.association(patients[1]) as association:
         send_part_of(node, association, patients[1][0], 0)
+        association.abort()
     node.advance(LONG_WAIT)
     assert node.states() == ["held"]
     node.push(patients[1])
@@ -155,6 +158,24 @@ def test_an_association_that_fails_before_any_image(node, tps, ct_files, monkeyp
     assert_held(node, tps)
     node.push(ct_files)
     assert_delivered(node, tps)
+
+
+@pytest.mark.parametrize("pdus", [None, 0, 2], ids=["silent", "command", "pixels"])
+def test_a_link_that_dies_without_a_word_is_waited_for(node, tps, ct_files, pdus):
+    node.push(ct_files[:7])
+    with node.association(ct_files) as association:
+        if pdus is not None:
+            send_part_of(node, association, ct_files[7], pdus)
+        node.advance(10 * QUIET)
+        assert tps.received == []
+        association.abort()
+    assert_held(node, tps)
+
+
+def test_an_idle_association_from_before_delays_nothing(node, tps, ct_files):
+    with node.association(ct_files):
+        node.push(ct_files)
+        assert_delivered(node, tps)
 
 
 def test_an_aborted_echo_and_another_senders_abort_hold_nothing(make_node, tps, ct_files):

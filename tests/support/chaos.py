@@ -64,6 +64,7 @@ class Chaos:
     def __enter__(self):
         self._tps = Unreliable(self._tps_port, self.received, random.Random(0))
         self.node.__enter__()
+        wait_for(lambda: len(self.node.events("started")) == 3)
         return self
 
     def __exit__(self, *_):

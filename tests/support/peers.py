@@ -42,7 +42,7 @@ def modalities(stand_in):
 
 
 def send_part_of(node, association, path, pdus):
-    """The command of a C-STORE, and then so many PDUs of 1,000 bytes. The link then drops."""
+    """The command of a C-STORE, and then so many PDUs of 1,000 bytes."""
     image = dcmread(path)
     context = association._get_valid_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
     request = C_STORE()
@@ -56,7 +56,6 @@ def send_part_of(node, association, path, pdus):
         association.dul.send_pdu(pdu)
     wait_for(association.dul.to_provider_queue.empty)
     wait_for(lambda: any(each.dimse.message for each in node.listener.server.active_associations))
-    association.abort()
 
 
 def spoil_uid(path):

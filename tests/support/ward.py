@@ -117,7 +117,8 @@ class Ward:
         self._outbox.recover()
 
     def reception(self):
-        return Reception(self.intake, SCANNER, self.settings.node)
+        expected = self.intake.backlog.expect(SCANNER, lambda: False)
+        return Reception(self.intake, SCANNER, self.settings.node, expected)
 
     def work(self, order=("settle", "contour", "send")):
         for role in order:
