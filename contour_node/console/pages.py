@@ -141,9 +141,9 @@ class _Pages:
 def _files_to_show(spool: Spool, job: Job) -> tuple[list[Path], Path | None]:
     """A result is never drawn on images that it was not made from, such as corrected ones."""
     series = job.series
-    has_versions = len(series.images) > len(images := image_paths(spool, series))
+    images = image_paths(spool, series)
     fits = bool(job.content_digest) and job.content_digest == series.content_digest
     results = [each.rtstruct.name for each in job.deliveries if each.objects]
-    if results and fits and not has_versions:
+    if results and fits and not series.has_versions:
         return images, spool.result(series.key, results[0])
     return (images if job is series.job else []), None

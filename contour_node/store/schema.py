@@ -77,6 +77,17 @@ class SeriesRow(Base):
         return self.jobs[-1]
 
     @property
+    def current_images(self) -> list["ImageRow"]:
+        """The latest version of each image that counts, in the order in which they came."""
+        latest = {image.key: image for image in self.images}
+        return [image for image in latest.values() if not image.is_excused]
+
+    @property
+    def has_versions(self) -> bool:
+        """Whether an image has come again with other bytes, which are yet to be compared."""
+        return len({image.key for image in self.images}) < len(self.images)
+
+    @property
     def peer(self) -> str:
         return f"{self.calling_ae}@{self.host}"
 
@@ -108,6 +119,7 @@ class ImageRow(Base):
     # The revisions at which the first and the latest transfer that brought this file began.
     first_brought: Mapped[int]
     last_brought: Mapped[int]
+    is_excused: Mapped[bool] = mapped_column(default=False)  # lost, and released without it
 
 
 class Loss(Base):

@@ -28,9 +28,8 @@ def let_rest(series: SeriesRow, due_at: float) -> None:
     if series.transfers:
         return
     advance(series, Event.CAME_TO_REST, due_at)
-    has_versions = len(series.images) > image_count(series)
     has_result = any(job.deliveries for job in series.jobs)
-    if not (has_versions or has_result or series.losses):
+    if not (series.has_versions or has_result or series.losses):
         series.is_resent = False
         advance(series, Event.COMPARED, due_at)  # there is nothing to compare with
 
@@ -42,15 +41,9 @@ def suspect(transaction: Transaction, series: SeriesRow, lost: Lost) -> None:
     let_rest(series, transaction.now)
 
 
-def image_count(series: SeriesRow) -> int:
-    return len({image.key for image in series.images})
-
-
 def image_paths(spool: Spool, series: SeriesRow) -> list[Path]:
-    """The latest version of each acknowledged image, in the order in which they came."""
     folder = spool.image_folder(series.key)
-    latest = {image.key: image.file for image in series.images}
-    return [folder / name for name in latest.values()]
+    return [folder / image.file for image in series.current_images]
 
 
 def missing_files(paths: Sequence[Path]) -> str:
@@ -66,8 +59,9 @@ def objection(series: SeriesRow) -> str:
     if reason := losses.reason_to_hold(series):
         return reason
     counts_sent = [job.instances for job in series.jobs if job.has_left_the_node]
-    is_smaller = bool(counts_sent) and image_count(series) < counts_sent[-1]
-    if not series.images or (is_smaller and not series.is_released):
+    count = len(series.current_images)
+    is_smaller = bool(counts_sent) and count < counts_sent[-1]
+    if not count or (is_smaller and not series.is_released):
         return "Earlier images are no longer here: send the whole series."
     return ""
 
@@ -81,7 +75,7 @@ def doubts(series: SeriesRow) -> list[str]:
 
 def late_start(series: SeriesRow) -> int | None:
     """The lowest image number, if too few images are here to have the numbers below it."""
-    numbers = {image.key: image.number for image in series.images}.values()
+    numbers = [image.number for image in series.current_images]
     numbered = [number for number in numbers if number is not None]
     localizers = len(numbers) - len(numbered)
     if numbered and min(numbered) > 1 + localizers:

@@ -65,7 +65,7 @@ def conclude(transaction: Transaction, series: SeriesRow, findings: Findings) ->
         series.content_digest = findings.series_digest
 
     # Fewer images than before, once the earlier ones are deleted, may be the start of a repeat.
-    count = len(series.images)
+    count = len(series.current_images)
     if result and not series.content_digest and (corrected or count >= result.instances):
         has_grown = not corrected and count > result.instances
         cause = "More images came" if has_grown else "The images came again with other content"

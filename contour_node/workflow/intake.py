@@ -167,7 +167,7 @@ class Intake:
             series.study_uid = transfer.arrival.study_uid
             series.modality = transfer.arrival.modality
             series.is_resent = True
-        count = completeness.image_count(series)
+        count = len(series.current_images)
         came_whole = len(keys) == count
         looks_whole = came_whole and count > 1 and not completeness.late_start(series)
 
@@ -230,10 +230,11 @@ def _add_images(series: SeriesRow, stored: Sequence[Stored], revision: int) -> N
     latest = {row.key: row for row in series.images}
     for image in stored:
         key = key_in(image.file)
-        if key not in latest:
+        if key not in latest or latest[key].is_excused:
             series.content_digest = ""
         if key in latest and latest[key].file == image.file:
             latest[key].last_brought = max(latest[key].last_brought, revision)
+            latest[key].is_excused = False
             continue
         latest[key] = ImageRow(
             key=key,

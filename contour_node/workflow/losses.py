@@ -50,7 +50,7 @@ def add_loss(series: SeriesRow, lost: Lost, revision: int, stored: Sequence[Stor
 
 def drop_answered(series: SeriesRow) -> None:
     """To be called when each image has one row."""
-    images = _Images(series.images)
+    images = _Images(series.current_images)
     for loss in list(series.losses):
         if _ANSWERS[loss.sign](images, loss):
             series.losses.remove(loss)

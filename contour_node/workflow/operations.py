@@ -33,7 +33,8 @@ def release(store: Store, job_id: int, operator: str) -> None:
         _require_compared(job)
         series = job.series
         folder = store.spool.image_folder(series.key)
-        series.images = [image for image in series.images if (folder / image.file).exists()]
+        for image in series.images:
+            image.is_excused = not (folder / image.file).exists()
         _require_images(job)
         series.losses.clear()
         series.is_released = True
@@ -78,7 +79,7 @@ def rerun(store: Store, job_id: int, template: str, operator: str) -> None:
         template = template or job.template
         assignment = jobs.Assignment(job.route, template, job.destinations, job.priority)
         new_job = jobs.start_over(transaction, job, _ASKED_AGAIN)
-        new_job.instances = completeness.image_count(job.series)
+        new_job.instances = len(job.series.current_images)
         jobs.queue(transaction, new_job, assignment)
 
 
@@ -113,12 +114,11 @@ def _acting(
 
 
 def _require_images(job: Job) -> None:
-    if not job.series.images:
+    if not job.series.current_images:
         raise ContourNodeError(f"The images of job {job.id} are not here: send them again.")
 
 
 def _require_compared(job: Job) -> None:
     series = job.series
-    has_versions = len(series.images) > completeness.image_count(series)
-    if series.phase == Phase.COMPARING or has_versions:
+    if series.phase == Phase.COMPARING or series.has_versions:
         raise ContourNodeError(f"New images for job {job.id} have yet to be compared with the old.")

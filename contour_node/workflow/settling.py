@@ -167,7 +167,7 @@ def _act_on(
 
 def _announce(transaction: Transaction, job: Job) -> None:
     series = job.series
-    job.instances = completeness.image_count(series)
+    job.instances = len(series.current_images)
     if job.instances != job.announced:
         transaction.record(
             "extended" if job.announced else "received",

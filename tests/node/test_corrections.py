@@ -4,6 +4,7 @@ import pytest
 from pydicom import dcmread
 
 from contour_node.store.audit_file import find_lines
+from contour_node.store.spool import image_key
 from contour_node.workflow import operations
 from contour_node.workflow.retention import delete_old_images
 from tests.support.nodes import LONG_WAIT, QUIET
@@ -153,3 +154,16 @@ def test_a_patient_id_in_another_character_set_is_the_same_patient(node, tps, ct
         node.push(ct_files)
         node.advance(QUIET)
     assert (node.job()["patient_id"], tps.received[0] == tps.received[1]) == ("Å12", True)
+
+
+def test_a_lost_file_that_comes_back_with_other_content_is_a_correction(node, tps, ct_files):
+    node.push(ct_files)
+    next(node.data_dir.rglob(f"{image_key(dcmread(ct_files[-1]).SOPInstanceUID)}*")).unlink()
+    node.advance(QUIET)
+    operations.release(node.store, 1, "me")
+    node.advance()
+    assert "11 slices" in datasets(tps)[0].StructureSetDescription
+    blank_a_corner(ct_files)
+    node.push(ct_files[-1:])
+    node.advance(LONG_WAIT)
+    assert (node.states(), len(tps.received)) == (["superseded", "held"], 1)

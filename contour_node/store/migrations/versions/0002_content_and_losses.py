@@ -79,6 +79,7 @@ def _add_tables() -> None:
         file=sa.Text(),
         first_brought=sa.Integer(),
         last_brought=sa.Integer(),
+        is_excused=sa.Boolean(),
     )
     op.add_column("images", sa.Column("number", sa.Integer()))
     _add_table(
@@ -146,7 +147,7 @@ def _list_images(tables: sa.MetaData, spool: Path) -> None:
         # A second version of an image has a longer name, and must be listed after the first.
         paths = (spool / row.key[:2] / row.key / "images").glob("*.dcm")
         names = [p.name for p in sorted(paths, key=lambda p: (len(p.name), p.stat().st_mtime))]
-        own = {"series_id": row.id, "first_brought": 0, "last_brought": 0}
+        own = {"series_id": row.id, "first_brought": 0, "last_brought": 0, "is_excused": False}
         _insert(tables, "images", [own | {"key": name[:32], "file": name} for name in names])
 
         names_digest = hashlib.sha256("".join(sorted(names)).encode()).hexdigest()[:32]
