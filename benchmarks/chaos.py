@@ -1,4 +1,4 @@
-"""200 series through at least 100 kills; then memory and open files over a calm stretch."""
+"""200 series through 100 kills and as many other faults; then memory and files in a calm spell."""
 
 import re
 import sys

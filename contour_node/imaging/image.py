@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian
 
 from contour_node.errors import ContourNodeError, HoldError
@@ -147,9 +148,9 @@ class Image:
 
 def text_of(header: Dataset, keyword: str | int) -> str:
     """A value as DICOM writes it, with backslashes between several; empty where it is absent."""
-    if keyword not in header or header[keyword].is_empty:
+    element = header.get(Tag(keyword))
+    if element is None or element.is_empty:
         return ""
-    element = header[keyword]
     return "\\".join(map(str, element.value)) if element.VM > 1 else str(element.value).strip()
 
 

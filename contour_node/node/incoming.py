@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from typing import Any, TypeGuard
 
 from pydicom import Dataset
 from pydicom.dataelem import DataElement, RawDataElement
@@ -17,6 +18,7 @@ from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 from contour_node.store.files import Parts
 
 MAX_UID_LENGTH = 64
+_MAX_VALUE_BYTES = 2**16
 _MAX_READS = 200_000  # before InstanceNumber, where scanners need a few hundred
 _INSTANCE_UID_TAG = b"\x02\x00\x03\x00UI"
 _WANTED = [
@@ -31,6 +33,7 @@ _WANTED = [
         "InstanceNumber",
     )
 ]
+_OWN_TAGS = (Tag("SOPInstanceUID"), Tag("InstanceNumber"))
 _LAST_WANTED = int(_WANTED[-1])
 _SINGLE_SLICE_CLASSES = {uid for uid in MODALITY_OF_CLASS if "Enhanced" not in uid.name}
 
@@ -61,17 +64,18 @@ class Incoming:
 
     def identify(self) -> Identity:
         """As much as can be read, since even a damaged image says which series has lost it."""
-        header, is_damaged = self._read_start()
-        series_uid = _readable_text(header, "SeriesInstanceUID", MAX_UID_LENGTH + 1)
-        is_localizer = "LOCALIZER" in _readable_text(header, "ImageType", 1000).upper()
-        is_slice = self.sop_class in _SINGLE_SLICE_CLASSES and not is_localizer
+        elements, is_damaged = self._read_start()
+        own = Dataset({tag: elements.pop(tag) for tag in _OWN_TAGS if tag in elements})
+        # Where an attribute lies in the data set differs from image to image, and means nothing.
+        shared = _shared_texts(tuple(each._replace(value_tell=0) for each in elements.values()))
+        is_slice = self.sop_class in _SINGLE_SLICE_CLASSES and not shared.is_localizer
         return Identity(
-            sop_class=_readable_text(header, "SOPClassUID"),
-            uid=_readable_text(header, "SOPInstanceUID"),
-            patient_id=_readable_text(header, "PatientID"),
-            study_uid=_readable_text(header, "StudyInstanceUID"),
-            series_uid=series_uid if len(series_uid) <= MAX_UID_LENGTH else "",
-            number=number_of(header) if is_slice and not is_damaged else None,
+            sop_class=shared.sop_class,
+            uid=_readable_text(own, "SOPInstanceUID"),
+            patient_id=shared.patient_id,
+            study_uid=shared.study_uid,
+            series_uid=shared.series_uid,
+            number=number_of(own) if is_slice else None,
             is_damaged=is_damaged,
         )
 
@@ -81,9 +85,9 @@ class Incoming:
         start = header.index(_INSTANCE_UID_TAG) + 8
         return [header[:start] + uid + header[start + len(uid) :], self.data.getbuffer()]
 
-    def _read_start(self) -> tuple[Dataset, bool]:
+    def _read_start(self) -> tuple[dict[BaseTag, Any], bool]:
         """The wanted attributes up to the first damage, and whether there was any."""
-        header = Dataset()
+        elements: dict[BaseTag, RawDataElement] = {}
         try:
             for element in data_element_generator(
                 _Budgeted(self.data),  # type: ignore[arg-type]
@@ -92,12 +96,35 @@ class Incoming:
                 stop_when=_is_past_wanted,
                 specific_tags=[*_WANTED],
             ):
-                if _is_cut_short(element):
-                    return header, True
-                header[element.tag] = element
+                if not _is_sound(element):
+                    return elements, True
+                elements[element.tag] = element
         except Exception:  # a parser raises nearly every kind on a damaged data set
-            return header, True
-        return header, False
+            return elements, True
+        return elements, False
+
+
+@dataclass(frozen=True)
+class _Shared:
+    sop_class: str
+    patient_id: str
+    study_uid: str
+    series_uid: str
+    is_localizer: bool
+
+
+@lru_cache
+def _shared_texts(elements: tuple[RawDataElement, ...]) -> _Shared:
+    """These are the same for all images of a series, and decoding them takes a while."""
+    header = Dataset({element.tag: element for element in elements})
+    series_uid = _readable_text(header, "SeriesInstanceUID", MAX_UID_LENGTH + 1)
+    return _Shared(
+        sop_class=_readable_text(header, "SOPClassUID"),
+        patient_id=_readable_text(header, "PatientID"),
+        study_uid=_readable_text(header, "StudyInstanceUID"),
+        series_uid=series_uid if len(series_uid) <= MAX_UID_LENGTH else "",
+        is_localizer="LOCALIZER" in _readable_text(header, "ImageType", _MAX_VALUE_BYTES).upper(),
+    )
 
 
 class _Budgeted:
@@ -123,8 +150,11 @@ def _is_implicit(data: BytesIO, syntax: UID) -> bool:
     return not (first_vr.isalpha() and first_vr.isupper()) if first_vr else syntax.is_implicit_VR
 
 
-def _is_cut_short(element: RawDataElement | DataElement) -> bool:
-    return isinstance(element, RawDataElement) and element.length > len(element.value or b"")
+def _is_sound(element: RawDataElement | DataElement) -> TypeGuard[RawDataElement]:
+    """Whether it is a plain value of a sensible length, and all there."""
+    if not isinstance(element, RawDataElement):
+        return False
+    return element.length == len(element.value or b"") <= _MAX_VALUE_BYTES
 
 
 def _is_past_wanted(tag: BaseTag, _vr: str | None, _length: int) -> bool:

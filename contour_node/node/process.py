@@ -1,5 +1,6 @@
 """One role as a process of its own: its signals, its settings, and systemd."""
 
+import gc
 import logging
 import os
 import signal
@@ -95,6 +96,8 @@ def run_role(config: Path, name: str, kind: RoleType, given: Settings | None = N
         store.record("started", role=owner)
         if is_behind:
             store.alert(f"{owner} has started on its last good settings: mend {config.name}.")
+        # pynetdicom collects garbage every few seconds, and would go through all that was imported.
+        gc.freeze()
         tell_systemd("READY=1")
         role.run()
         report_stopped(store, owner)

@@ -12,6 +12,7 @@ from contour_node.config.sections import NodeKeys
 from contour_node.imaging.parsing import MAX_SLICES
 from contour_node.imaging.syntaxes import MODALITY_OF_CLASS
 from contour_node.node.incoming import Identity, Incoming
+from contour_node.store.files import Blanks
 from contour_node.store.spool import image_key, key_in
 from contour_node.store.states import Sign
 from contour_node.workflow.backlog import Expected
@@ -59,6 +60,7 @@ class Reception:
         self._count_source = count_source
         self._is_feedback = peer.called_ae == (node.feedback_ae or "").upper()
         self._batch = Batch(intake, peer, expected)
+        self._blanks = Blanks()
         self._keys_by_series: dict[str, set[str]] = {}
         self._discarded: Counter[tuple[str, str, str]] = Counter()
         self._refused: Counter[str] = Counter()
@@ -94,6 +96,7 @@ class Reception:
         # An image that is being stored shows that the sender is busy, and must not be waited for.
         if self._lock.acquire(blocking=False):
             try:
+                self._blanks.discard()  # the folder of a finished series may be tidied
                 self._batch.end_finished_transfers(self._node.idle_seconds)
             finally:
                 self._lock.release()
@@ -102,6 +105,7 @@ class Reception:
         """`cut_off` is what had come of an object when the association ended."""
         with self._lock:
             self._is_closed = True
+            self._blanks.discard()
             if cut_off:
                 self._lose(cut_off, cut_off.identify(), Sign.INTERRUPTED)
             for patient_id, series_uid, _ in self._discarded:
@@ -132,7 +136,7 @@ class Reception:
         known = self._keys_by_series[key]
         if len(known) >= MAX_IMAGES and image_key(incoming.uid) not in known:
             raise _RefusedError(OUT_OF_RESOURCES, f"The series has more than {MAX_IMAGES} images.")
-        name = self._spool.add_image(key, incoming.uid, incoming.as_file())
+        name = self._spool.add_image(key, incoming.uid, incoming.as_file(), self._blanks)
         known.add(key_in(name))
         self._batch.gain(transfer, Stored(name, identity.number))
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from contour_node.errors import ContourNodeError
-from contour_node.store.files import Parts, replace_file, write_once
+from contour_node.store.files import Blanks, Parts, helpers, replace_file, synced_draft, write_once
 
 FORMAT = "1"
 _HASH_LENGTH = 32
@@ -90,11 +90,11 @@ class Spool:
             if folder.name not in known and self.images(folder.name):
                 yield json.loads((folder / "arrival.json").read_bytes())
 
-    def add_image(self, key: str, instance_uid: str, parts: Parts) -> str:
+    def add_image(self, key: str, instance_uid: str, parts: Parts, blanks: Blanks) -> str:
         """Returns the file's name, once the file would survive a power cut."""
-        name = _file_name(image_key(instance_uid), parts)
-        replace_file(self.image_folder(key) / name, parts)
-        return name
+        folder = self.image_folder(key)
+        blank = blanks.take(folder, sum(map(len, parts)))
+        return _add_file(folder, image_key(instance_uid), parts, blank)
 
     def keep_only(self, key: str, names: Collection[str]) -> None:
         for path in self.image_folder(key).glob("*"):
@@ -116,9 +116,7 @@ class Spool:
             shutil.rmtree(folder, ignore_errors=True)
 
     def add_result(self, key: str, content: bytes) -> str:
-        name = _file_name(uuid.uuid4().hex, [content])
-        replace_file(self.result(key, name), [content])
-        return name
+        return _add_file(self.folder(key) / "results", uuid.uuid4().hex, [content])
 
     def add_feedback(self, parts: Parts) -> None:
         replace_file(self.root / "feedback" / f"{time.time_ns()}-{uuid.uuid4().hex}.dcm", parts)
@@ -131,8 +129,15 @@ def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:_HASH_LENGTH]
 
 
-def _file_name(key: str, parts: Parts) -> str:
+def _add_file(folder: Path, key: str, parts: Parts, blank: Path | None = None) -> str:
+    """The checksum is worked out while the disk writes, so the sender does not wait for it."""
+    checksum = helpers.submit(_checksum_of, parts)
+    with synced_draft(folder, parts, blank) as draft:
+        return draft.replace(folder / f"{key}.{checksum.result()}.dcm").name
+
+
+def _checksum_of(parts: Parts) -> str:
     checksum = hashlib.sha256()
     for part in parts:
         checksum.update(part)
-    return f"{key}.{checksum.hexdigest()[:_HASH_LENGTH]}.dcm"
+    return checksum.hexdigest()[:_HASH_LENGTH]

@@ -13,6 +13,7 @@ from pydicom.uid import (
 
 from contour_node.imaging.export import write_series
 from contour_node.node import client, connection
+from contour_node.store.spool import is_intact
 from tests.support.nodes import QUIET, answers, wait_for
 from tests.support.phantoms import SAGITTAL, edit, grid, phantom
 
@@ -202,3 +203,12 @@ def test_a_sender_that_stalls_within_a_pdu_loses_its_slot(make_node):
     with socket.create_connection(("127.0.0.1", node.port), timeout=10) as raw:
         raw.sendall(struct.pack(">BBL", 1, 0, 100) + b"half")
         assert raw.recv(10) == b""
+
+
+def test_images_of_any_size_are_stored_as_they_came_and_nothing_else_stays(node, ct_files):
+    for path, length in zip(ct_files, [9000, 10, 5000] * 4, strict=True):
+        edit(path, ImageComments="x" * length)
+    node.push(ct_files)
+    stored = sorted(spooled(node), key=lambda path: dcmread(path).InstanceNumber)
+    for ours, theirs in zip(stored, ct_files, strict=True):
+        assert (dcmread(ours), is_intact(ours)) == (dcmread(theirs), True)

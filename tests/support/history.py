@@ -6,6 +6,7 @@ from sqlalchemy import insert
 
 from contour_node.config.settings import load_settings
 from contour_node.store.audit_file import export_audit
+from contour_node.store.files import Blanks
 from contour_node.store.listing import Filter, list_jobs
 from contour_node.store.schema import Delivery, Job, OutgoingRow, SeriesRow
 from contour_node.store.states import Kind, Phase, State
@@ -40,7 +41,8 @@ def enqueue(store, uid, priority=0):
         Transfer(Arrival(uid, "CONTOUR", "CT", "h", "ID", "CT")),
     )
     intake.begin(transfer)
-    transfer.stored.append(Stored(store.spool.add_image(transfer.arrival.key, "1", [b""])))
+    name = store.spool.add_image(transfer.arrival.key, "1", [b""], Blanks())
+    transfer.stored.append(Stored(name))
     intake.end(transfer)
     with patch.object(settling, "route", return_value=Assignment("r", "body", ["tps"], priority)):
         settling.Settling(store, intake.backlog, None).settle(_SETTINGS)
