@@ -115,8 +115,7 @@ class Backlog:
                 self._rename_flag(flag, flag.with_suffix(".recorded"))
         for note in self._store.run_dir.glob("*.expected"):
             if Path(note.stem).stem not in living:
-                text = note.read_text()
-                yield Peer(**json.loads(text)) if text else None
+                yield _peer_in(note)
                 note.unlink(missing_ok=True)
 
     @contextmanager
@@ -134,6 +133,13 @@ class Backlog:
         with suppress(OSError):  # it has that name already, or the disk has gone
             old.replace(new)
             sync_folder(new.parent)
+
+
+def _peer_in(note: Path) -> Peer | None:
+    try:
+        return Peer(**json.loads(note.read_bytes()))
+    except ValueError:  # a full disk or a power cut left it unfinished
+        return None
 
 
 def _is_dealt_with(change: Callable[[], None]) -> bool:

@@ -132,7 +132,9 @@ def test_a_series_is_cleared_when_the_cut_off_image_proves_to_be_anothers(node, 
     assert node.states() == ["delivered"] * 2
 
 
-@pytest.mark.parametrize("fault", ["abort", "too busy", "no syntax", "crash", "garbage"])
+@pytest.mark.parametrize(
+    "fault", ["abort", "too busy", "no syntax", "crash", "power cut", "garbage"]
+)
 def test_an_association_that_fails_before_any_image(node, tps, ct_files, monkeypatch, fault):
     node.push(ct_files[:7])
     if fault == "abort":
@@ -140,9 +142,11 @@ def test_an_association_that_fails_before_any_image(node, tps, ct_files, monkeyp
             association.abort()
     elif fault == "garbage":
         offer(node, [garble(ct_files[7])])
-    elif fault == "crash":
+    elif fault in ("crash", "power cut"):
         with node.association(ct_files):
             node.listener._receptions.clear()
+        if fault == "power cut":
+            next(node.store.run_dir.glob("*.expected")).write_bytes(bytes(60))
         node.close()
         node.listen()
     else:
