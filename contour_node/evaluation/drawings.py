@@ -33,16 +33,17 @@ class Drawing:
     rois: dict[str, Roi]  # those that enclose something
 
     @classmethod
-    def read(cls, path: Path) -> "Drawing":
+    def read(cls, path: Path, may_be_blank: bool = False) -> "Drawing":
         file = Image.read(path)
         with holding_on_damage(f"{path} cannot be read"):
             if not structure_sets([file]):
                 raise ContourNodeError(f"{path} is not an RTSTRUCT.")
             rois = [roi for roi in read_rois(file.header) if roi.outlines_lps]
-        if not rois or not all(
-            np.abs(o).max() < 100 * MAX_EXTENT_MM for r in rois for o in r.outlines_lps
-        ):
-            raise ContourNodeError(f"{path} has no closed contour, or one with impossible numbers.")
+        if not (rois or may_be_blank):
+            raise ContourNodeError(f"{path} has no closed contour.")
+        outlines = (outline for roi in rois for outline in roi.outlines_lps)
+        if not all(np.abs(outline).max() < 100 * MAX_EXTENT_MM for outline in outlines):
+            raise ContourNodeError(f"{path} has a contour with impossible numbers.")
         by_name: dict[str, Roi] = {}
         for number, roi in enumerate(rois, 1):
             by_name[f"{roi.name} #{number}" if roi.name in by_name else roi.name] = roi

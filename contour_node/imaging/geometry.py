@@ -14,6 +14,7 @@ Box = tuple[slice, ...]
 
 # IHE-RO's limit, per direction cosine, for an image to count as axial.
 AXIAL_TOLERANCE = 1e-3
+SAME_PLACE_MM = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +107,16 @@ class Geometry:
         """The patient's directions at a picture's left and right edges."""
         axis = int(np.abs(self.x_direction).argmax())
         return ("RL", "AP", "IS")[axis][:: 1 if self.x_direction[axis] > 0 else -1]
+
+    def same_as(self, other: Geometry) -> bool:
+        """Whether both have the same voxels in the same places, to within rounding."""
+        if self is other:
+            return True
+        return (
+            self.shape == other.shape
+            and np.allclose(self.positions_lps, other.positions_lps, rtol=0, atol=SAME_PLACE_MM)
+            and np.allclose(self.corners_lps(), other.corners_lps(), rtol=0, atol=SAME_PLACE_MM)
+        )
 
     def axis_mm(self, axis: int) -> Floats:
         """Voxel centres along one array axis, from the first."""

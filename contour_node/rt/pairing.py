@@ -29,6 +29,9 @@ def images_of(rtstruct: Image, series: dict[str, list[Image]]) -> list[Image]:
         uid: own for uid, own in series.items() if own[0].text("FrameOfReferenceUID") == frame
     }
     found = named_series(rtstruct) & set(in_frame) or set(in_frame)
+    if len(found) > 1:  # some anonymisers give every patient the same frame
+        patient_id = rtstruct.text("PatientID")
+        found = {uid for uid in found if in_frame[uid][0].text("PatientID") == patient_id} or found
     if len(found) != 1:
         raise ContourNodeError(
             f"{len(found)} series share the frame of reference of {rtstruct.path}."

@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -26,8 +27,13 @@ class Aliases:
 
     def name_for(self, name: str) -> str:
         """Always a usable name, and the same for spellings that differ in case or separators."""
+        if known := self.known_name(name):
+            return known
         words = re.findall(r"[A-Z0-9]+", _ascii(name).upper())
-        return self.known_name(name) or _fitted("_".join(words), 1)
+        key = spelling_key(name)
+        if _has_other_script(key):  # what is left of it in ASCII may be another name's too
+            words.insert(0, f"X{zlib.crc32(key.encode()):08X}")
+        return _fitted("_".join(words), 1)
 
 
 def standard_name(name: str) -> str | None:
@@ -65,7 +71,16 @@ def _table() -> dict[str, str]:
 
 
 def spelling_key(name: str) -> str:
-    return re.sub(r"[^a-z0-9]|^oar(?=_)", "", _ascii(name).lower())
+    """The same for names that differ only in case, separators and accents, in any script."""
+    folded = unicodedata.normalize("NFKD", name.casefold()).strip().removeprefix("oar_")
+    unaccented = re.sub("[\u0300-\u036f]", "", folded)
+    # Many scripts write their vowels as marks, so those are kept with letters and numbers.
+    key = "".join(each for each in unaccented if unicodedata.category(each)[0] in "LNM")
+    return key or folded
+
+
+def _has_other_script(key: str) -> bool:
+    return any(each.isalpha() and "LATIN" not in unicodedata.name(each, "") for each in key)
 
 
 def _ascii(name: str) -> str:

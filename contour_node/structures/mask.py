@@ -45,12 +45,15 @@ class Mask:
         return union([self, other], self.geometry)
 
     def __and__(self, other: Mask) -> Mask:
+        _require_on(self.geometry, other)
         return self.changed(lambda voxels: voxels & other.within(self.box))
 
     def __sub__(self, other: Mask) -> Mask:
+        _require_on(self.geometry, other)
         return self.changed(lambda voxels: voxels & ~other.within(self.box))
 
     def same_as(self, other: Mask) -> bool:
+        _require_on(self.geometry, other)
         return self.box == other.box and np.array_equal(self.voxels_zyx, other.voxels_zyx)
 
     def changed(self, change: Callable[[Bools], Bools]) -> Mask:
@@ -109,6 +112,8 @@ def around(boxes: list[Box]) -> Box:
 
 
 def union(masks: list[Mask], geometry: Geometry) -> Mask:
+    for mask in masks:
+        _require_on(geometry, mask)
     if not (masks := [mask for mask in masks if mask]):
         return Mask.empty(geometry)
     box = around([mask.box for mask in masks])
@@ -116,3 +121,9 @@ def union(masks: list[Mask], geometry: Geometry) -> Mask:
     for mask in masks:
         voxels[shifted(mask.box, [-side.start for side in box])] |= mask.voxels_zyx
     return Mask(geometry, box, voxels)
+
+
+def _require_on(geometry: Geometry, mask: Mask) -> None:
+    """Equal indices on different grids are different places in the patient."""
+    if not mask.geometry.same_as(geometry):
+        raise ValueError("masks on different grids cannot be combined")

@@ -4,13 +4,12 @@ from functools import partial
 from pathlib import Path
 
 from contour_node.errors import ContourNodeError
+from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.imaging.folder import dicom_files, group_series
 from contour_node.imaging.image import Image
 from contour_node.imaging.series import read_series
 from contour_node.rt.pairing import images_of, structure_sets
-from contour_node.rt.reader import read_rois
 from contour_node.rt.writer import PRODUCT
-from contour_node.structures.filling import fill_outlines
 from contour_node.training.cases import Case, Scan
 
 
@@ -54,6 +53,11 @@ def _is_approved(rtstruct: Image) -> bool:
 def _read(images: list[Path], rtstruct: Path | None) -> Case:
     """An empty structure was not drawn: planning systems keep their templates' unused ones."""
     volume = read_series(images).volume
-    rois = read_rois(Image.read(rtstruct).header) if rtstruct else []
-    masks = {roi.name: fill_outlines(roi.outlines_lps, volume.geometry) for roi in rois}
+    if rtstruct is None:
+        return Case(volume, {})
+    drawing = Drawing.read(rtstruct, may_be_blank=True)
+    if not drawing.rois:
+        return Case(volume, {})
+    canvas = Canvas([drawing], volume.geometry)
+    masks = {name: canvas.fill(drawing, name, volume.geometry) for name in drawing.rois}
     return Case(volume, {name: mask for name, mask in masks.items() if mask})

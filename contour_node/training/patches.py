@@ -10,7 +10,7 @@ from contour_node.catalogue.manifest import Manifest
 from contour_node.imaging.geometry import Floats
 from contour_node.imaging.volume import AIR_HU
 from contour_node.inference.resampling import sample_at
-from contour_node.structures.names import partner_of
+from contour_node.structures.symmetry import mirror_images
 from contour_node.training.sources import ANYWHERE, Source
 from contour_node.training.synthesis import smooth_field
 
@@ -31,8 +31,7 @@ class PatchSampler:
             for label in range(len(names))
             if (holders := [source for source in sources if label in source.centres])
         ]
-        partners = [partner_of(name) for name in names]
-        self._mirrored = [names.index(p) for p in partners] if set(partners) == set(names) else None
+        self._mirrored = mirror_images(list(names))
         # A network that does not pool across thick slices is shown them unturned.
         is_thick = np.array(manifest.stages[-1].stride) == 1
         self._max_degrees = np.array(MAX_ROTATION_DEGREES_ZYX[manifest.modality]) * (

@@ -125,3 +125,14 @@ def test_a_long_run_without_edits():
         len(unedited_alerts([True] + [False] * 30)),
         unedited_alerts([True] + [False] * 29),
     ) == (1, [])
+
+
+def test_names_in_other_scripts_are_told_apart():
+    aliases = Aliases({"Rectum": ["Прямая кишка"]})
+    names = ["Мочевой пузырь", "Сердце", "ПРЯМАЯ_КИШКА", "膀胱 1", "心臓 1"]
+    assert pair_names(names, ["Rectum", "膀胱1"], aliases) == {
+        "ПРЯМАЯ_КИШКА": "Rectum",
+        "膀胱 1": "膀胱1",
+    }
+    assert len(set(map(aliases.name_for, names))) == len(names)
+    assert aliases.name_for("Сердце") == aliases.name_for("сердце")

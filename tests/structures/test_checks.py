@@ -1,11 +1,17 @@
+from dataclasses import replace
+from operator import and_, or_, sub
+
 import pytest
 
+from contour_node.config.settings import load_settings
 from contour_node.errors import HoldError
+from contour_node.evaluation.metrics import dice
 from contour_node.structures.checks import findings, require_right_side
 from contour_node.structures.cleaning import fill_holes, largest_piece, one_side
 from contour_node.structures.mask import Mask
 from contour_node.structures.names import partner_of, require_valid_name, side_of
 from contour_node.structures.nomenclature import term_for, terms
+from contour_node.structures.symmetry import mirror_images
 from tests.support.phantoms import POSITIONS, ball, grid
 
 GRID = grid((20, 60, 60), (4, 4, 4), POSITIONS["FFP"])
@@ -119,3 +125,33 @@ def test_sides_as_clinics_spell_them(side, names):
 def test_a_partner_keeps_the_spelling():
     names = ("RtLung", "LungR", "RLung", "RIGHTLUNG", "VB_L")
     assert list(map(partner_of, names)) == ["LtLung", "LungL", "LLung", "LEFTLUNG", "VB_L"]
+
+
+@pytest.mark.parametrize("combine", [and_, or_, sub, dice, Mask.same_as])
+def test_masks_on_different_grids_refuse_to_combine(combine):
+    cube = ball(GRID, (0, 0, 0), 20)
+    moved, rounded = (replace(GRID, positions_lps=GRID.positions_lps + mm) for mm in (500, 0.001))
+    combine(cube, replace(cube, geometry=rounded))
+    with pytest.raises(ValueError, match="different grids"):
+        combine(cube, replace(cube, geometry=moved))
+
+
+@pytest.mark.parametrize(
+    ("names", "mirrored"),
+    [
+        ("Brainstem Parotid_L PTV_Draft Parotid_R VB_T04", [0, 3, 2, 1, 4]),
+        ("Rib07_L Rib07_R Femur_Head_R Femur_Head_L", [1, 0, 3, 2]),
+        ("Brainstem Parotid_L", None),
+        ("Lung_LUL Lung_RUL", None),
+        ("Liver SpinalCord", None),
+        ("Ventricle_L Ventricle_R", None),
+        ("MY_ORGAN", None),
+    ],
+)
+def test_only_what_is_known_to_have_a_mirror_image_is_flipped(names, mirrored):
+    assert mirror_images(names.split()) == mirrored
+
+
+@pytest.mark.parametrize("model", ["head-neck", "head-neck-target", "brain-mr", "brain-mr-fine"])
+def test_the_bundled_models_are_trained_with_flips(model):
+    assert mirror_images(load_settings(None).models.get(model).manifest.label_names)

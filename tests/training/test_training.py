@@ -14,6 +14,7 @@ from contour_node.imaging.export import write_series
 from contour_node.imaging.nifti import write_nifti
 from contour_node.node.stand_in import StandIn
 from contour_node.structures.aliases import Aliases
+from contour_node.training.dicom_scans import dicom_scans
 from contour_node.training.loop import Trainer, masked_loss
 from contour_node.training.patches import PatchSampler
 from contour_node.training.plan import Wishes, plan_model
@@ -21,12 +22,14 @@ from contour_node.training.sources import prepare_source
 from contour_node.training.survey import survey
 from tests.support.nodes import QUIET, SteppedNode
 from tests.support.phantoms import (
+    as_series,
     ball,
     edit,
     export,
     grid,
     masks_in,
     phantom,
+    save_rtstruct,
 )
 from tests.support.tools import contour_node
 
@@ -186,3 +189,24 @@ def test_a_structure_that_was_not_drawn_teaches_nothing():
     masked_loss(logits, torch.zeros_like(logits), torch.tensor([[True, False]])).backward()
     assert logits.grad[0, 0].min() > 0
     assert not logits.grad[0, 1].any()
+
+
+def test_contours_that_are_finer_than_the_slices_do_not_cancel(tmp_path):
+    volume = phantom(grid((12, 48, 64), (3, 3, 3)))
+    frame = {"FrameOfReferenceUID": "1.2", "StudyInstanceUID": "1.3", "SeriesInstanceUID": "1.4"}
+    write_series(volume, tmp_path / "case", **frame)
+    fine = as_series(phantom(grid((24, 48, 64), (1.5, 3, 3))), tmp_path / "fine", **frame)
+    rod = ball(fine.geometry, (0, 0, 0), (20, 20, 4000))
+    save_rtstruct(tmp_path / "case/rs.dcm", fine, {"Target": rod})
+    (scan,) = dicom_scans(tmp_path / "case", [])
+    assert scan.read().masks["Target"].volume_cc == pytest.approx(rod.volume_cc, rel=0.02)
+
+
+def test_patients_who_share_a_frame_of_reference_keep_their_own_structure_sets(tmp_path):
+    for name in ("P1", "P2"):
+        volume, rectum, _ = patient(1)
+        about = {"PatientID": name, "FrameOfReferenceUID": "1"}
+        path = export(tmp_path / name, volume, {name: rectum}, **about)
+        edit(path, ReferencedFrameOfReferenceSequence=None)
+    scans = dicom_scans(tmp_path, [])
+    assert [(scan.patient, *scan.read().masks) for scan in scans] == [("P1", "P1"), ("P2", "P2")]
