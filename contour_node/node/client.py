@@ -1,5 +1,6 @@
 """Calling another DICOM node."""
 
+import re
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from contour_node.workflow.outbox import Answer, Verdict
 
 _PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
 _DUPLICATE = 0x0111
+# C-STORE has no status of its own for a duplicate, so a peer may use any and explain in words.
+_SAYS_DUPLICATE = re.compile(r"duplicate|already (exists|stored|present)", re.IGNORECASE)
 # Out of resources, processing failure and resource limitation may pass (PS3.4 B.2.3, PS3.7 C.5).
 _PASSING_STATUSES = {*range(0xA700, 0xA800), 0x0110, 0x0213}
 
@@ -140,16 +143,18 @@ def offer(association: Association, path: Path) -> Answer:
         raise PeerError("did not confirm what was sent")
     comment = filed_text(reply, "ErrorComment", 200)
     text = f"status 0x{reply.Status:04X}" + (f" ({comment})" if comment else "")
-    return Answer(_verdict_on(reply.Status), text)
+    return Answer(_verdict_on(reply.Status, comment), text)
 
 
-def _verdict_on(status: int) -> Verdict:
-    if status == _DUPLICATE:
+def _verdict_on(status: int, comment: str) -> Verdict:
+    category = code_to_category(status)
+    if category == "Success":
+        return Verdict.STORED
+    if category == "Warning":
+        return Verdict.WARNED
+    if status == _DUPLICATE or _SAYS_DUPLICATE.search(comment):
         return Verdict.DUPLICATE
-    if status in _PASSING_STATUSES:
-        return Verdict.LATER
-    by_category = {"Success": Verdict.STORED, "Warning": Verdict.WARNED}
-    return by_category.get(code_to_category(status), Verdict.REFUSED)
+    return Verdict.LATER if status in _PASSING_STATUSES else Verdict.REFUSED
 
 
 def _why_rejected(association: Association, caller: Caller, peer: PeerKeys) -> str:

@@ -28,9 +28,9 @@ _SPELLINGS = (
     ),
 )
 _SIDE = re.compile("|".join(_SPELLINGS))
-# Here a lone L stands for lumbar, or for lymph.
-_OTHER_L = re.compile(
-    r"(?i)(?<![a-z])l(?=[\W_]*(?:spine|vert|vb)|node)"
+# Here the letter stands for lumbar, lymph, large, lower or rectal.
+_NO_SIDE = re.compile(
+    r"(?i)(?<![a-z])l(?=[\W_]*(?:spine|vert|vb)|node|bowel|intestine|lip)|(?<![a-z])r(?=wall)"
     r"|(?:spine|(?<![a-z])vbs?|vertebrae?|vert)[\W_]*l(?![a-z])"
 )
 _OTHER_SIDE = {"l": "r", "lt": "rt", "left": "right", "r": "l", "rt": "lt", "right": "left"}
@@ -72,6 +72,6 @@ def require_valid_name(name: str) -> str:
 def _side_word(name: str) -> re.Match[str] | None:
     """The last word that names a side. RT counts only alone, since it also means radiotherapy."""
     stem = name.partition("^")[0]
-    other_ends = {match.end() for match in _OTHER_L.finditer(stem)}
+    other_ends = {match.end() for match in _NO_SIDE.finditer(stem)}
     words = [word for word in _SIDE.finditer(stem) if word.end() not in other_ends]
     return max(reversed(words), key=lambda word: word[0] != "RT", default=None)

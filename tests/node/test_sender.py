@@ -175,6 +175,14 @@ def test_a_final_answer_to_one_object_is_not_retried_and_blocks_no_other(
     assert bool(node.alerts()) == bool(alerted)
 
 
+def test_a_duplicate_that_is_known_only_by_its_comment(make_node, scripted, ct_files):
+    tps = scripted(*[(0x0110, "Object already exists")] * 12)
+    node = make_node(tps.port, tps=EVERYTHING)
+    node.push(ct_files)
+    node.advance(QUIET)
+    assert (modalities(tps), node.states(), node.alerts()) == (ALL_OBJECTS, ["delivered"], [])
+
+
 def test_a_duplicate_after_a_lost_reply_means_that_the_peer_has_it(make_node, scripted, ct_files):
     node = make_node(scripted(None, 0x0111).port)
     node.push(ct_files)

@@ -115,6 +115,7 @@ def test_types_of_derived_names():
         ("L", "LtLung LungL LLung LEFTLUNG LUNGLEFT leftlung LLENS lensl LN_Neck_L LungL_RT"),
         (None, "L-Spine VB_L L_Spine LSpine Spine_L Vertebra_L VB_L5 SpineL5 L4 LNodes LN_Neck"),
         (None, "Liver LIVER Lens LENS Lung FEMUR Rectum RETINA Ring LAD RCA CTV_HR RTOG Lips"),
+        (None, "LBowel LLip RWall"),
         (None, "Cleft UPRIGHT Leftover Bowel CANAL SpinalCord_PRV Renal LACRIMAL Heart"),
     ],
 )
