@@ -10,10 +10,7 @@ from sqlalchemy import select
 
 from contour_node.config.settings import Settings
 from contour_node.node.channels import SEND_FAILURES, recipients
-from contour_node.node.conditions import (
-    conditions_now,
-    disk_condition,
-)
+from contour_node.node.conditions import conditions_now, disk_condition
 from contour_node.store.schema import Alert
 from contour_node.store.store import STORE_FAILURES, Store
 from contour_node.workflow.backlog import is_anything_unrecorded

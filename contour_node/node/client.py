@@ -23,7 +23,7 @@ from contour_node.errors import ContourNodeError
 from contour_node.imaging.image import Image, filed_text
 from contour_node.node.connection import tune_connection
 from contour_node.node.transport import REPLY_SECONDS, make_entity, tls_context
-from contour_node.workflow.outbox import Answer, Verdict
+from contour_node.workflow.answers import Answer, Verdict
 
 _PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
 _DUPLICATE = 0x0111

@@ -36,13 +36,14 @@ class Expected:
     opened_at: float
     is_within_object: Callable[[], bool]
     note: Path
+    is_silent: bool = True  # it has made no request yet
     has_echoed: bool = False  # then it is taken for a monitor
 
     def may_continue(self, series: SeriesRow) -> bool:
         """A link that dies says nothing, so a series waits for it until it times out."""
         if self.peer != Peer(series.calling_ae, series.called_ae, series.host):
             return False
-        is_next = self.opened_at >= last_arrival(series) and not self.has_echoed
+        is_next = self.is_silent and self.opened_at >= last_arrival(series)
         return self.opened_at <= series.quiet_at and (is_next or self.is_within_object())
 
 

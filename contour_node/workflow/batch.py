@@ -26,6 +26,8 @@ class Batch:
 
     def note_request(self) -> None:
         self._last_request_at = self._intake.store.clock.steady()
+        if self._expected:
+            self._expected.is_silent = False
 
     def note_echo(self) -> None:
         self.note_request()

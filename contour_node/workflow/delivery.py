@@ -10,7 +10,8 @@ from contour_node.imaging.image import Image
 from contour_node.store.spool import checksum_in, is_intact
 from contour_node.store.states import Kind
 from contour_node.workflow import completeness
-from contour_node.workflow.outbox import Answer, Attempt, Outbox, Outgoing, Verdict
+from contour_node.workflow.answers import Answer, Verdict
+from contour_node.workflow.outbox import Attempt, Outbox, Outgoing
 
 Send = Callable[[Path], Answer]
 # Opens the way to a destination for these files. It raises ContourNodeError where that fails.

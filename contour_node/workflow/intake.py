@@ -1,7 +1,6 @@
 """The queue as an association sees it: transfers begin, bring images and end, well or badly."""
 
 import threading
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -10,15 +9,14 @@ from weakref import WeakSet
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
 
-from contour_node.store.schema import ImageRow, SeriesRow, TransferRow
-from contour_node.store.spool import key_in
-from contour_node.store.states import Phase, Sign, State
+from contour_node.store.schema import SeriesRow, TransferRow
+from contour_node.store.states import Phase, Sign
 from contour_node.store.store import LEASE_SECONDS, Store, Transaction
-from contour_node.workflow import completeness, identity, jobs, losses, phases, strays
+from contour_node.workflow import completeness, jobs, phases, strays
 from contour_node.workflow.backlog import Backlog
+from contour_node.workflow.stock import take_stock
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
-BEFORE_ABORT = "Its association broke off in a later series, so check both ends of the scan"
 _FORGOTTEN = (
     "A listener ended while the queue could not be written, so the images that it refused are not "
     "on record. Series that were under way are held: send them again."
@@ -89,7 +87,10 @@ class Intake:
             with self.store.writing() as transaction:
                 series = transaction.lock_series(row.series_id)
                 if any(each.id == row.id for each in series.transfers):
-                    self._take_stock(transaction, series, self._remains_of(row, series))
+                    remains = self._remains_of(row, series)
+                    take_stock(transaction, series, remains, self.quiet_seconds)
+                    if not series.transfers:
+                        self.store.spool.drop_unfinished(series.key)
 
     def _open_row_ids(self) -> list[int]:
         with self._lock:
@@ -127,7 +128,8 @@ class Intake:
     def _end(self, transfer: Transfer) -> None:
         self._begin(transfer)
         with self.store.writing() as transaction:
-            self._take_stock(transaction, transaction.lock_series(transfer.series_id), transfer)
+            series = transaction.lock_series(transfer.series_id)
+            take_stock(transaction, series, transfer, self.quiet_seconds)
 
     def _report_stray(self, peer: Peer, lost: Lost) -> None:
         with self.store.writing() as transaction:
@@ -153,49 +155,6 @@ class Intake:
         lost = [Lost(Sign.INTERRUPTED)]
         return Transfer(arrival, stored, lost, row_id=row.id, revision=row.revision)
 
-    def _take_stock(self, transaction: Transaction, series: SeriesRow, transfer: Transfer) -> None:
-        """Records what a transfer brought and lost, and begins the wait for more."""
-        series.transfers = [row for row in series.transfers if row.id != transfer.row_id]
-        _make_active(transaction, series, transfer.arrival)
-        completeness.reopen(transaction, series)
-        is_first = not series.images
-        keys = {key_in(image.file) for image in transfer.stored}
-        if keys:
-            identity.file_under(transaction, series, transfer.arrival.patient_id)
-            _add_images(series, transfer.stored, transfer.revision)
-            strays.acquit_others(transaction, series, keys)
-            series.study_uid = transfer.arrival.study_uid
-            series.modality = transfer.arrival.modality
-            series.is_resent = True
-        count = len(series.current_images)
-        came_whole = len(keys) == count
-        looks_whole = came_whole and count > 1 and not completeness.late_start(series)
-
-        lost = list(transfer.lost)
-        if is_first and not looks_whole:
-            lost += strays.before(transaction, transfer.arrival)
-        if transfer.is_before_abort and not looks_whole:
-            lost.append(Lost(Sign.INTERRUPTED))
-        for each in lost:
-            losses.add_loss(series, each, transfer.revision, transfer.stored)
-        if lost:
-            transaction.record("interrupted", series.job, peer=series.peer, instances=count)
-        elif transfer.is_before_abort:
-            losses.add_doubt(series, BEFORE_ABORT)
-        elif came_whole:
-            series.doubts = []
-        if not series.job.deliveries:
-            series.job.instances = count
-
-        is_sure = came_whole and not completeness.doubts(series)
-        factor = 1 if is_sure else completeness.LONG_WAIT_FACTOR
-        phases.begin_quiet_period(series, transaction.now, self.quiet_seconds * factor)
-        # Work starts at once, unless the sender seems to be in the middle of the series.
-        is_finished = len(keys) > 1 and (came_whole or bool(lost))
-        completeness.let_rest(series, transaction.now + (0 if is_finished else self.quiet_seconds))
-        if not series.transfers and transfer.lost:
-            self.store.spool.drop_unfinished(series.key)
-
 
 def _series_for(transaction: Transaction, arrival: Arrival) -> SeriesRow:
     known = select(SeriesRow).filter_by(key=arrival.key).with_for_update()
@@ -210,37 +169,10 @@ def _series_for(transaction: Transaction, arrival: Arrival) -> SeriesRow:
             phase=Phase.ARRIVING,
         )
         transaction.session.add(series)
-    _make_active(transaction, series, arrival)
+    jobs.require_job(transaction, series, arrival.patient_id)
     series.calling_ae = arrival.calling_ae
     series.host = arrival.host
     if arrival.count_source:  # an image from elsewhere does not excuse this source's count
         series.count_source = arrival.count_source
         series.count_host = arrival.host
     return series
-
-
-def _make_active(transaction: Transaction, series: SeriesRow, arrival: Arrival) -> None:
-    """A series that is new, or was cancelled, gets a job."""
-    if not series.jobs or series.job.state == State.CANCELLED:
-        jobs.add_job(transaction, series, arrival.patient_id)
-
-
-def _add_images(series: SeriesRow, stored: Sequence[Stored], revision: int) -> None:
-    """The same bytes again need no comparison. Other bytes under a known UID get another row."""
-    latest = {row.key: row for row in series.images}
-    for image in stored:
-        key = key_in(image.file)
-        if key not in latest or latest[key].is_excused:
-            series.content_digest = ""
-        if key in latest and latest[key].file == image.file:
-            latest[key].last_brought = max(latest[key].last_brought, revision)
-            latest[key].is_excused = False
-            continue
-        latest[key] = ImageRow(
-            key=key,
-            file=image.file,
-            number=image.number,
-            first_brought=revision,
-            last_brought=revision,
-        )
-        series.images.append(latest[key])

@@ -56,6 +56,12 @@ def add_job(transaction: Transaction, series: SeriesRow, patient_id: str) -> Job
     return job
 
 
+def require_job(transaction: Transaction, series: SeriesRow, patient_id: str) -> None:
+    """A series that is new, or was cancelled, gets a job."""
+    if not series.jobs or series.job.state == State.CANCELLED:
+        add_job(transaction, series, patient_id)
+
+
 def queue(transaction: Transaction, job: Job, assignment: Assignment) -> None:
     job.route = assignment.route
     job.template = assignment.template

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 
 from sqlalchemy import Select, select, update
@@ -13,26 +12,11 @@ from contour_node.store.spool import key_in
 from contour_node.store.states import Kind, Phase, State
 from contour_node.store.store import LEASE_SECONDS, Store, Transaction
 from contour_node.workflow import completeness, jobs
+from contour_node.workflow.answers import Answer, Verdict, state_after
 from contour_node.workflow.backlog import is_anything_unrecorded
 
 MAX_BACKOFF_SECONDS = 30
 UNKNOWN_DESTINATION = "The destination {} is no longer configured."
-
-
-class Verdict(Enum):
-    """What a destination's answer to one object means."""
-
-    STORED = auto()
-    WARNED = auto()  # it stored the object, and may have changed it
-    DUPLICATE = auto()  # it has an object with this UID
-    REFUSED = auto()  # it would refuse it again
-    LATER = auto()  # it may take it another time
-
-
-@dataclass(frozen=True)
-class Answer:
-    verdict: Verdict
-    text: str = ""  # the status, and the peer's own comment
 
 
 @dataclass(frozen=True)
@@ -120,7 +104,7 @@ class Outbox:
             if delivery is None or delivery.attempts != attempt.number:
                 return False
             row = transaction.session.get_one(OutgoingRow, outgoing.id)
-            row.state = _state_after(answer.verdict, outgoing)
+            row.state = state_after(answer.verdict, outgoing.kind, outgoing.may_have_it)
             row.is_unconfirmed = outgoing.may_have_it
             if outgoing.kind != Kind.IMAGE:
                 delivery.is_exposed = any(map(_may_be_exposed, delivery.objects))
@@ -232,19 +216,6 @@ def _waiting() -> Select[Delivery]:
 def _is_current(delivery: Delivery, attempt: Attempt) -> bool:
     is_sending = delivery.state == delivery.job.state == State.SENDING
     return is_sending and delivery.attempts == attempt.number
-
-
-def _state_after(verdict: Verdict, outgoing: Outgoing) -> State:
-    is_image = outgoing.kind == Kind.IMAGE
-    return {
-        Verdict.STORED: State.DELIVERED,
-        # Someone must check a result that the peer may have changed.
-        Verdict.WARNED: State.DELIVERED if is_image else State.HELD,
-        # Only this node can have given the peer a result's UID.
-        Verdict.DUPLICATE: State.DELIVERED if is_image or outgoing.may_have_it else State.FAILED,
-        Verdict.REFUSED: State.FAILED,
-        Verdict.LATER: State.SENDING,
-    }[verdict]
 
 
 def _may_be_exposed(row: OutgoingRow) -> bool:

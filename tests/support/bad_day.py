@@ -27,9 +27,9 @@ from contour_node.store.schema import SeriesRow
 from contour_node.store.spool import image_key, key_of
 from contour_node.store.store import STORE_FAILURES
 from contour_node.workflow import operations
+from contour_node.workflow.answers import Answer, Verdict
 from contour_node.workflow.backlog import is_anything_unrecorded
 from contour_node.workflow.completeness import image_paths
-from contour_node.workflow.outbox import Answer, Verdict
 from contour_node.workflow.retention import delete_old_images
 from tests.support.nodes import LONG_WAIT, QUIET
 from tests.support.ward import (

@@ -11,9 +11,10 @@ from contour_node.store.listing import Filter, list_jobs
 from contour_node.store.schema import Delivery, Job, OutgoingRow, SeriesRow
 from contour_node.store.states import Kind, Phase, State
 from contour_node.workflow import settling
+from contour_node.workflow.answers import Answer, Verdict
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.jobs import Assignment
-from contour_node.workflow.outbox import Answer, Outbox, Verdict
+from contour_node.workflow.outbox import Outbox
 from contour_node.workflow.retention import delete_old_images
 from contour_node.workflow.transfers import Arrival, Stored, Transfer
 from contour_node.workflow.work import Origin, Work
