@@ -19,8 +19,9 @@ run: install
 demo: install
 	$(BIN)/contour-node demo $(if $(TEMPLATE),-t "$(TEMPLATE)") $(if $(DICOM),"$(DICOM)") $(if $(SERIES),--series "$(SERIES)")
 
+# Two at a time, since most tests wait for other processes. Idle torch threads must not spin.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -169,9 +169,9 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
     for number in range(2):
         volume = phantom(grid((24, 48, 64), (3, 3, 3)))
         masks = {
-            f"Spot_{s}": ball(volume.geometry, (x, -20, 0), 10) for s, x in (("L", 14), ("R", -14))
+            f"Eye_{s}": ball(volume.geometry, (x, -20, 0), 10) for s, x in (("L", 14), ("R", -14))
         }
-        volume.values_zyx[masks["Spot_L"].dense()] = 400
+        volume.values_zyx[masks["Eye_L"].dense()] = 400
         export(tmp_path / str(number), volume, masks, PatientID=str(number))
     found = survey(tmp_path, Aliases(), [], None)
     sampler = sampler_for(found, plan_model(found, Wishes("test"), "tiny"))
