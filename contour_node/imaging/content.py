@@ -17,30 +17,18 @@ import numpy as np
 
 from contour_node import module_command
 from contour_node.errors import HoldError
-from contour_node.imaging.image import Frame, Image, holding_on_damage
+from contour_node.imaging.image import COPIED, COPIED_IF_PRESENT, Frame, Image, holding_on_damage
 from contour_node.imaging.pixels import decode
 from contour_node.imaging.series import Series
 
-# All that a result repeats from its images, and the patient's position.
+# All that a result repeats from its images or refers to, and the patient's position.
 _ALWAYS_READ = (
-    "PatientName",
-    "PatientID",
-    "IssuerOfPatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "PatientPosition",
-    "StudyInstanceUID",
-    "StudyDate",
-    "StudyTime",
-    "StudyID",
-    "StudyDescription",
-    "AccessionNumber",
-    "ReferringPhysicianName",
+    *COPIED,
+    *COPIED_IF_PRESENT,
     "SeriesInstanceUID",
-    "FrameOfReferenceUID",
-    "PositionReferenceIndicator",
     "SOPClassUID",
     "SOPInstanceUID",
+    "PatientPosition",
 )
 _PATIENCE_SECONDS = 3600
 

@@ -30,6 +30,22 @@ IDENTITY = (
     "SeriesInstanceUID",
     "FrameOfReferenceUID",
 )
+# Every result repeats these from its images, and has them empty where the images lack them.
+COPIED = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyInstanceUID",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+    "FrameOfReferenceUID",
+    "PositionReferenceIndicator",
+)
+COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 _REQUIRED_UIDS = ("SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 _NOT_HOUNSFIELD = {"ED", "EDW", "Z_EFF", "MGML", "PCT"}
 

@@ -68,7 +68,7 @@ def _try_to_review(store: Store, path: Path, aliases: Aliases) -> None:
 def _review(store: Store, path: Path, aliases: Aliases) -> None:
     returned = Image.read(path)
     job, sent_path = _sent_for(store, returned)
-    approved, returned_uid = Drawing.read(path), returned.uid
+    approved = Drawing.read(path)
     # With ours as the reference, all that we sent gets a row, and a removed one is a miss.
     comparisons = compare(approved, Drawing.read(sent_path), Options(aliases, UNTOUCHED_MM))
     with store.writing() as transaction:
@@ -92,7 +92,7 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
                 Review(job_id=job.id, dice=dice, hausdorff_mm=distance_mm, **about)
             )
             verdicts.append(f"{structure}:{verdict}:{dice:.2f}")
-        transaction.record("reviewed", job, rtstruct_uid=returned_uid, structures=verdicts)
+        transaction.record("reviewed", job, rtstruct_uid=returned.uid, structures=verdicts)
         for alert in charts_and_alerts(transaction.session)[1]:
             if alert not in before:
                 transaction.alert(alert)

@@ -6,24 +6,9 @@ from pydicom import Dataset, dcmread
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
-from contour_node.imaging.image import Image
+from contour_node.imaging.image import COPIED, COPIED_IF_PRESENT, Image
 
-# Present in every object that we write, and empty where the images do not have them.
-_COPIED = (
-    "PatientName",
-    "PatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "StudyInstanceUID",
-    "StudyDate",
-    "StudyTime",
-    "StudyID",
-    "AccessionNumber",
-    "ReferringPhysicianName",
-    "FrameOfReferenceUID",
-    "PositionReferenceIndicator",
-)
-_COPIED_IF_PRESENT = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription")
+_COPIED_IF_PRESENT = ("SpecificCharacterSet", *COPIED_IF_PRESENT)
 
 
 def dataset(**attributes: Any) -> Dataset:
@@ -40,9 +25,9 @@ def dataset(**attributes: Any) -> Dataset:
 
 def patient_and_study(image: Image) -> dict[str, Any]:
     """The image's own bytes, so that no name can be changed by decoding and encoding it."""
-    header = dcmread(image.path, force=True, specific_tags=[*_COPIED, *_COPIED_IF_PRESENT])
+    header = dcmread(image.path, force=True, specific_tags=[*COPIED, *_COPIED_IF_PRESENT])
     present = [keyword for keyword in _COPIED_IF_PRESENT if keyword in header]
-    elements = {keyword: header.get_item(keyword) for keyword in (*_COPIED, *present)}
+    elements = {keyword: header.get_item(keyword) for keyword in (*COPIED, *present)}
     values = {keyword: getattr(element, "value", None) for keyword, element in elements.items()}
     if "SpecificCharacterSet" in values:
         values["SpecificCharacterSet"] = header.SpecificCharacterSet

@@ -87,7 +87,7 @@ class Spool:
 
     def arrivals_except(self, known: Collection[str]) -> Iterator[dict[str, str]]:
         for folder in self.root.glob("??/*"):
-            if folder.name not in known and self.images(folder.name):
+            if folder.name not in known and self.image_names(folder.name):
                 yield json.loads((folder / "arrival.json").read_bytes())
 
     def add_image(self, key: str, instance_uid: str, parts: Parts, blanks: Blanks) -> str:
