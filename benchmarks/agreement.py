@@ -11,9 +11,9 @@ import numpy as np
 
 from benchmarks.harness import SCRATCH, ask_peer, scans
 from benchmarks.plans import new_architecture, old_architecture, published_stand_in, stand_in
-from contour_node.catalogue.published import members
-from contour_node.imaging.nifti import write_nifti
 from contour_node.inference.engine import Engine
+from contour_node.models.catalogue import members
+from contour_node.nifti import write_nifti
 from tests.support.imported import RECORDED, agreement, import_results, our_classes
 from tests.support.phantoms import textured
 

@@ -8,9 +8,9 @@ from sqlalchemy import insert
 from benchmarks.corners import timed
 from benchmarks.harness import OURS, ask_peer, measure, print_scaling, scans
 from benchmarks.total_segmentator import fast_model
-from contour_node.imaging.export import write_series
-from contour_node.imaging.geometry import Geometry
-from contour_node.node.stand_in import StandIn, free_port
+from contour_node.core.geometry import Geometry
+from contour_node.dicom.export import write_series
+from contour_node.network.dimse.stand_in import StandIn, free_port
 from contour_node.store.audit_file import export_audit
 from contour_node.store.schema import AuditEvent, Review
 from contour_node.store.store import Store

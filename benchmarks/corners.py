@@ -14,13 +14,13 @@ import torch
 from benchmarks.harness import OURS, Cost, measure, print_scaling, scans
 from benchmarks.long_scan import write_scan
 from contour_node.console.users import Users
-from contour_node.imaging.export import write_series
-from contour_node.imaging.nifti import read_nifti
-from contour_node.imaging.series import read_series
-from contour_node.imaging.synthetic import average_head
-from contour_node.imaging.volume import Volume
+from contour_node.core.volume import Volume
+from contour_node.dicom.export import write_series
+from contour_node.dicom.series import read_series
 from contour_node.inference.resampling import resample
-from contour_node.node.stand_in import StandIn, free_port
+from contour_node.network.dimse.stand_in import StandIn, free_port
+from contour_node.nifti import read_nifti
+from contour_node.qa.synthetic import average_head
 from contour_node.store.store import Store
 from tests.support.history import add_past_jobs
 from tests.support.nodes import RunningNode, wait_for

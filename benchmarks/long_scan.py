@@ -4,9 +4,9 @@ import numpy as np
 
 from benchmarks.harness import OURS, SCRATCH, measure, scans
 from benchmarks.total_segmentator import fast_model, prepared
-from contour_node.imaging.export import write_series
-from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.volume import Volume
+from contour_node.core.geometry import Geometry
+from contour_node.core.volume import Volume
+from contour_node.dicom.export import write_series
 
 SLICES = 1000
 

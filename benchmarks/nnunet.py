@@ -5,8 +5,8 @@ from dataclasses import replace
 from benchmarks.harness import OURS, PEERS, SCRATCH, compare, measure, scans
 from benchmarks.plans import old_architecture, stand_in
 from benchmarks.total_segmentator import prepared
-from contour_node.imaging.export import write_series
-from contour_node.imaging.nifti import write_nifti
+from contour_node.dicom.export import write_series
+from contour_node.nifti import write_nifti
 
 # 189 x 285 x 285 mm of the thorax: 4 tiles.
 PART = slice(20, 83), slice(110, 402), slice(110, 402)

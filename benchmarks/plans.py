@@ -1,7 +1,7 @@
 """Plans for stand-in models, in each of the forms that nnU-Net writes."""
 
 from benchmarks.harness import scans
-from contour_node.catalogue.published import catalogue
+from contour_node.models.catalogue import catalogue
 
 TRAINERS = {
     "total-3mm": "nnUNetTrainer_4000epochs_NoMirroring",

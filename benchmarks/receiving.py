@@ -9,8 +9,8 @@ from datetime import datetime
 from statistics import median
 
 from benchmarks.harness import SCRATCH, scans
-from contour_node.imaging.export import write_series
-from contour_node.node.stand_in import StandIn, free_port
+from contour_node.dicom.export import write_series
+from contour_node.network.dimse.stand_in import StandIn, free_port
 from tests.support.nodes import RunningNode, answers, wait_for
 from tests.support.tools import run_tool
 

@@ -5,8 +5,8 @@ import time
 import surface_distance as peer
 
 from benchmarks.harness import scans
+from contour_node.anatomy.body import find_body
 from contour_node.evaluation.metrics import agreement
-from contour_node.structures.body import find_body
 
 ORGANS = {
     "Vescica": "Bladder_DL",

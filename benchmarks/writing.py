@@ -7,9 +7,9 @@ import shapely
 from pydicom import dcmread
 
 from benchmarks.harness import SCRATCH, ask_peer, scans
-from contour_node.rt.reader import read_rois
-from contour_node.rt.structure_set import Dialect
-from contour_node.rt.writer import require_faithful, write_rtstruct
+from contour_node.dicom.rtstruct_reader import read_rois
+from contour_node.dicom.rtstruct_writer import require_faithful, write_rtstruct
+from contour_node.dicom.structure_set import Dialect
 from tests.support.phantoms import structure_set
 
 RUNS = 5

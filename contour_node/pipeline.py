@@ -7,22 +7,22 @@ from functools import cached_property, reduce
 from operator import and_, or_, sub
 from typing import TYPE_CHECKING
 
-from contour_node.catalogue.installed import Model, Models
-from contour_node.catalogue.manifest import Label
+from contour_node.anatomy.body import find_body
+from contour_node.anatomy.bone import find_bone
+from contour_node.anatomy.lungs import find_lungs
 from contour_node.config.templates import IMAGE, Entry, Template
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
+from contour_node.dicom.series import Series
+from contour_node.dicom.structure_set import Structure, StructureSet
 from contour_node.errors import HoldError
-from contour_node.imaging.series import Series
-from contour_node.imaging.volume import Volume
 from contour_node.inference.guard import require_known_anatomy
 from contour_node.inference.passes import Passes
-from contour_node.rt.structure_set import Structure, StructureSet
+from contour_node.models.installed import Model, Models
+from contour_node.models.manifest import Label
 from contour_node.structures import cleaning, margins
-from contour_node.structures.body import find_body
-from contour_node.structures.bone import find_bone
 from contour_node.structures.checks import findings, require_right_side
-from contour_node.structures.expressions import Expression, Name, Operation
-from contour_node.structures.lungs import find_lungs
-from contour_node.structures.mask import Mask
+from contour_node.templates.formulas import Expression, Name, Operation
 
 if TYPE_CHECKING:
     from contour_node.inference.engine import Engine
@@ -119,7 +119,7 @@ class _Drawing:
             move = margins.expand if operation.function == "expand" else margins.shrink
             return move(masks[0], operation.margin)
         functions: dict[str, Callable[[Mask], Mask]] = {
-            "largest": cleaning.largest_piece,
+            "largest": cleaning.largest_component,
             "fill_holes": cleaning.fill_holes,
             "left": lambda mask: cleaning.one_side(mask, self.body, "L"),
             "right": lambda mask: cleaning.one_side(mask, self.body, "R"),

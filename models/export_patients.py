@@ -8,12 +8,12 @@ import typer
 from pydicom import dcmread
 from pydicom.uid import RTDoseStorage, generate_uid
 
-from contour_node.imaging.export import write_series
-from contour_node.imaging.nifti import read_nifti
-from contour_node.imaging.series import read_series
-from contour_node.imaging.volume import Volume
-from contour_node.rt.structure_set import Dialect, Structure, StructureSet
-from contour_node.rt.writer import write_rtstruct
+from contour_node.core.volume import Volume
+from contour_node.dicom.export import write_series
+from contour_node.dicom.rtstruct_writer import write_rtstruct
+from contour_node.dicom.series import read_series
+from contour_node.dicom.structure_set import Dialect, Structure, StructureSet
+from contour_node.nifti import read_nifti
 from contour_node.structures.nomenclature import term_for
 from contour_node.training.nifti_scans import nifti_scans
 

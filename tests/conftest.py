@@ -4,12 +4,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from contour_node.config.settings import load_settings
-from contour_node.imaging.export import write_series
-from contour_node.imaging.series import Series
-from contour_node.imaging.synthetic import average_head
+from contour_node.dicom.export import write_series
+from contour_node.dicom.rtstruct_writer import write_rtstruct
+from contour_node.dicom.series import Series
+from contour_node.dicom.structure_set import Dialect
 from contour_node.pipeline import Pipeline
-from contour_node.rt.structure_set import Dialect
-from contour_node.rt.writer import write_rtstruct
+from contour_node.qa.synthetic import average_head
 from tests.support.phantoms import as_series, masks_in, phantom
 from tests.support.scans import Scans
 from tests.support.servers import postgresql_server

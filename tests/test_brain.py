@@ -10,12 +10,12 @@ from pydicom import dcmread
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from contour_node.core.geometry import Geometry
+from contour_node.core.volume import Volume
+from contour_node.dicom.export import write_series
 from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import dice
-from contour_node.imaging.export import write_series
-from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.volume import Volume
-from contour_node.node.stand_in import StandIn
+from contour_node.network.dimse.stand_in import StandIn
 from contour_node.training.nifti_scans import read_patient_folder
 from contour_node.training.scoring import non_patients
 from tests.support.nodes import QUIET, SteppedNode

@@ -5,10 +5,10 @@ import pytest
 from scipy import ndimage
 
 from contour_node.config.settings import load_settings
+from contour_node.core.geometry import Geometry
+from contour_node.core.volume import Volume
 from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import dice
-from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.volume import Volume
 from contour_node.training.scoring import non_patients
 from tests.support.phantoms import (
     BONE_CENTRE_LPS,

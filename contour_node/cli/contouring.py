@@ -26,11 +26,11 @@ def contour(
     """Contour one series from a folder."""
     from contour_node.config.commissioning import commissioning_status
     from contour_node.config.settings import load_settings
-    from contour_node.imaging.folder import choose_series
-    from contour_node.imaging.series import assemble_series
+    from contour_node.dicom.folder import choose_series
+    from contour_node.dicom.rtstruct_writer import write_rtstruct
+    from contour_node.dicom.series import assemble_series
+    from contour_node.dicom.structure_set import Dialect
     from contour_node.pipeline import Pipeline
-    from contour_node.rt.structure_set import Dialect
-    from contour_node.rt.writer import write_rtstruct
 
     settings = load_settings(config)
     chosen, images = settings.template(template), choose_series(folder, series)
@@ -45,7 +45,7 @@ def contour(
     result = replace(result, commissioning=commissioning_status(chosen, settings))
     content = write_rtstruct(result, Dialect()).content
     if preview:
-        from contour_node.rt.overlay import save_overlay
+        from contour_node.evaluation.overlay import save_overlay
 
         save_overlay(scan.volume, content, preview)
     output.write_bytes(content)
@@ -67,6 +67,6 @@ def demo(
     series: SeriesChoice = None,
 ) -> None:
     """Push a series through a temporary node to a stand-in planning system, on loopback."""
-    from contour_node.node.demo import run_demo
+    from contour_node.cli.demo import run_demo
 
     run_demo(folder, series, template, output)

@@ -109,10 +109,10 @@ def dvh(
 ) -> None:
     """Dose-volume figures for each structure."""
     from contour_node.config.settings import load_settings
+    from contour_node.dicom.dose import read_dose
     from contour_node.evaluation.drawings import Canvas, Drawing
     from contour_node.evaluation.dvh import dvh_of
     from contour_node.evaluation.reports import write_csv
-    from contour_node.rt.dose import read_dose
 
     options = _options(load_settings(config), metric, constraints)
     drawing, grid = Drawing.read(structures), read_dose(dose)

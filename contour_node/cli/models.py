@@ -16,8 +16,8 @@ app = typer.Typer(no_args_is_help=True, help="List, install, import and remove m
 @app.command("list")
 def list_models(config: OptionalConfig = None, as_json: AsJson = False) -> None:
     """List the models that are here, and those that can be installed."""
-    from contour_node.catalogue.published import catalogue
     from contour_node.config.settings import load_settings
+    from contour_node.models.catalogue import catalogue
 
     models = load_settings(config).models
     rows = [models.describe(name) for name in dict.fromkeys([*models.folders(), *catalogue()])]
@@ -50,10 +50,10 @@ def install(
     ] = None,
 ) -> None:
     """Download published models, with any that they need, and install them."""
-    from contour_node.catalogue.published import catalogue, members
     from contour_node.config.ini import suggest
     from contour_node.config.settings import load_settings
-    from contour_node.inference import installing
+    from contour_node.models import installing
+    from contour_node.models.catalogue import catalogue, members
 
     models = load_settings(config).models
     if unknown := [name for name in names if not members(name.lower())]:
@@ -97,10 +97,10 @@ def import_model(
     config: OptionalConfig = None,
 ) -> None:
     """Convert and install a model that was trained with nnU-Net."""
-    from contour_node.catalogue.plans import ImportOptions
     from contour_node.config.settings import load_settings
-    from contour_node.inference.nnunet_import import convert, find_results
-    from contour_node.inference.weights import save_model
+    from contour_node.models.nnunet.importing import convert, find_results
+    from contour_node.models.nnunet.plans import ImportOptions
+    from contour_node.models.weights import save_model
 
     settings, name = load_settings(config), name.lower()
     target = settings.models.folder_for(name)

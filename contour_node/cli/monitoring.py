@@ -19,7 +19,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
     """Show roles and their devices, the queue, the disk, destinations, routes and alerts."""
     from contour_node.config.commissioning import commissioning_status
     from contour_node.config.settings import load_settings
-    from contour_node.node.conditions import disk_condition
+    from contour_node.service.conditions import disk_condition
     from contour_node.store.status import read_status
 
     settings = load_settings(config)
@@ -66,8 +66,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show how planners have edited the contours, by structure, model and scanner."""
-    from contour_node.evaluation.drift import VERDICTS, monitoring_report
-    from contour_node.store.reviews import charts_and_alerts
+    from contour_node.qa.drift import VERDICTS, monitoring_report
+    from contour_node.qa.reviews import charts_and_alerts
 
     with existing_store(config).reading() as session:
         charts, alerts = charts_and_alerts(session)
@@ -88,8 +88,8 @@ def phantom(
 ) -> None:
     """Send a phantom in four positions through the running node, and say what should arrive."""
     from contour_node.config.settings import load_settings
-    from contour_node.imaging.synthetic import PHANTOM
-    from contour_node.node.phantom import send_phantoms
+    from contour_node.qa.phantom import send_phantoms
+    from contour_node.qa.synthetic import PHANTOM
 
     patients = send_phantoms(load_settings(config, to_serve=True), calling_ae)
     print(f"Sent {', '.join(patients)}. In the planning system, each must show (DICOM x, y, z):")
@@ -116,8 +116,8 @@ def constancy(
     """Contour the demo head now, and compare it with this machine's baseline."""
     from contour_node.cli.options import operator
     from contour_node.config.settings import load_settings
-    from contour_node.node.constancy import check_constancy
     from contour_node.pipeline import Pipeline
+    from contour_node.qa.constancy import check_constancy
 
     settings, owner = load_settings(config), f"{operator()}@{socket.gethostname()}"
     pipeline = Pipeline(settings.models, settings.node.device)

@@ -24,8 +24,8 @@ def serve(
 ) -> None:
     """Receive series, contour them and send the results on."""
     from contour_node.config.settings import load_settings
-    from contour_node.node.process import run_role
-    from contour_node.node.supervisor import supervise
+    from contour_node.service.process import run_role
+    from contour_node.service.supervisor import supervise
 
     if role is None:
         supervise(load_settings(config, to_serve=True), config)
@@ -34,14 +34,14 @@ def serve(
     if settings_on_stdin:
         given = load_settings(config, to_serve=True, texts=json.load(sys.stdin))
     # By name, so that no role pays for another's imports.
-    module = "console.server" if role == "console" else f"node.{role}"
+    module = "console.server" if role == "console" else f"service.{role}"
     run_role(config, role, getattr(import_module(f"contour_node.{module}"), role.title()), given)
 
 
 def check(config: Config) -> None:
     """Check the settings, models, device and disk, and C-ECHO each destination."""
     from contour_node.config.settings import load_settings
-    from contour_node.node.diagnosis import checks
+    from contour_node.service.diagnosis import checks
     from contour_node.store.status import read_status
 
     settings = load_settings(config, to_serve=True)

@@ -37,8 +37,8 @@ def explain(
     """Say which route each series would take, and why each earlier one would not."""
     from contour_node.config.routing import Candidate, choose_route
     from contour_node.config.settings import load_settings
-    from contour_node.imaging.folder import dicom_files, group_series
-    from contour_node.node.admission import local_title
+    from contour_node.dicom.folder import dicom_files, group_series
+    from contour_node.network.dimse.admission import local_title
 
     settings, rows = load_settings(config), []
     called_ae = called_ae or settings.node.ae_title
@@ -73,9 +73,9 @@ def send(
 ) -> None:
     """Push a folder's CT and MR series to the running node."""
     from contour_node.config.settings import load_settings
-    from contour_node.imaging.folder import choose_series, dicom_files, group_series
-    from contour_node.node import client
-    from contour_node.node.admission import local_title
+    from contour_node.dicom.folder import choose_series, dicom_files, group_series
+    from contour_node.network.dimse import client
+    from contour_node.network.dimse.admission import local_title
 
     settings = load_settings(config)
     found = (
@@ -103,8 +103,8 @@ def pull(
 ) -> None:
     """Have a PACS send past studies to the running node."""
     from contour_node.config.settings import load_settings
-    from contour_node.node import client, pulling
-    from contour_node.node.counting import query_address
+    from contour_node.network.dimse import client, pulling
+    from contour_node.network.dimse.counting import query_address
 
     if not (patient or dates) or not re.fullmatch(r"(\d{8})?(-(\d{8})?)?", dates):
         raise typer.BadParameter("give --patient, or --dates such as 20270101-20270131")

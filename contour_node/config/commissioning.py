@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from contour_node import __version__
-from contour_node.catalogue.installed import MANIFEST_FILE
 from contour_node.config.settings import Settings
 from contour_node.config.templates import Template
+from contour_node.models.installed import MANIFEST_FILE
 
 UNCOMMISSIONED = "UNCOMMISSIONED"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.templates import Template, label_problems, missing_models
-from contour_node.rt.structure_set import Dialect
+from contour_node.dicom.structure_set import Dialect
 
 if TYPE_CHECKING:
     from contour_node.config.settings import Settings

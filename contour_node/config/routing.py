@@ -9,7 +9,7 @@ from pydicom.datadict import dictionary_VR, keyword_dict
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import RouteKeys, read_keys
-from contour_node.imaging.image import Image, text_of
+from contour_node.dicom.image import Image, text_of
 
 _REFORMAT_TYPES = {"REFORMATTED", "MPR", "MIP", "MINIP", "VRT"}
 _MIN_AXIAL_COSINE = 0.7  # gantries tilt by 30 degrees at most

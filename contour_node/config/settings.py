@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contour_node import BUNDLED
-from contour_node.catalogue.installed import Models
-from contour_node.catalogue.published import members
 from contour_node.config.comments import check_comments
 from contour_node.config.consistency import check_access, check_route
 from contour_node.config.ini import Section, Texts, read_sections, split_list, suggest
@@ -28,8 +26,10 @@ from contour_node.config.templates import (
     read_template,
     template_of_models,
 )
+from contour_node.dicom.structure_set import Dialect
 from contour_node.errors import ConfigError
-from contour_node.rt.structure_set import Dialect
+from contour_node.models.catalogue import members
+from contour_node.models.installed import Models
 from contour_node.structures.aliases import Aliases
 from contour_node.structures.names import require_valid_name, side_of
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from contour_node.catalogue.installed import Models
-from contour_node.catalogue.published import catalogue
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import TemplateKeys, read_keys
-from contour_node.structures.expressions import Expression, Name, names_in, parse
+from contour_node.models.catalogue import catalogue
+from contour_node.models.installed import Models
 from contour_node.structures.names import require_valid_name, side_of
 from contour_node.structures.nomenclature import Check, Color, RoiType, Term, term_for
+from contour_node.templates.formulas import Expression, Name, names_in, parse
 
 IMAGE = "image"
 IMAGE_LABELS = {"Body": ("CT", "MR"), "Lung_L": ("CT",), "Lung_R": ("CT",), "Bone": ("CT",)}

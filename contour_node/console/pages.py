@@ -13,9 +13,9 @@ from contour_node.console.access import require_login
 from contour_node.console.metrics import prometheus_text
 from contour_node.console.viewer import WINDOWS_HU, viewer_for
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.evaluation.drift import control_charts
+from contour_node.qa.drift import control_charts
+from contour_node.qa.reviews import charts_and_alerts
 from contour_node.store.listing import Filter, job_story, list_jobs
-from contour_node.store.reviews import charts_and_alerts
 from contour_node.store.schema import Job
 from contour_node.store.spool import Spool
 from contour_node.store.states import State

@@ -8,7 +8,7 @@ from waitress.server import create_server
 from contour_node.config.settings import Settings
 from contour_node.console.pages import make_app
 from contour_node.errors import ContourNodeError
-from contour_node.node.role import Role
+from contour_node.service.role import Role
 from contour_node.store.store import Store
 
 _MAX_REQUEST_BYTES = 100_000

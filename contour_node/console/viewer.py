@@ -11,11 +11,11 @@ import numpy as np
 import PIL.Image
 from pydicom import dcmread
 
-from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.image import Frame, Image
-from contour_node.imaging.pixels import decode
-from contour_node.imaging.stack import stack_frames
-from contour_node.rt.reader import read_rois
+from contour_node.core.geometry import Geometry
+from contour_node.dicom.image import Frame, Image
+from contour_node.dicom.pixels import decode
+from contour_node.dicom.rtstruct_reader import read_rois
+from contour_node.dicom.stack import stack_frames
 
 WINDOWS_HU = {
     "soft tissue": (-160, 240),

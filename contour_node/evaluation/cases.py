@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydicom.uid import RTDoseStorage
 
+from contour_node.dicom.dose import Dose, read_dose
+from contour_node.dicom.folder import dicom_files, group_series
+from contour_node.dicom.image import Image
+from contour_node.dicom.pairing import frame_of_reference, images_of, structure_sets
 from contour_node.errors import ContourNodeError
-from contour_node.imaging.folder import dicom_files, group_series
-from contour_node.imaging.image import Image
-from contour_node.rt.dose import Dose, read_dose
-from contour_node.rt.pairing import frame_of_reference, images_of, structure_sets
 
 
 def files_in(path: Path) -> list[Image]:

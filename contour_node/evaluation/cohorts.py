@@ -10,12 +10,12 @@ from rich.progress import track
 
 from contour_node.config.settings import Settings
 from contour_node.config.templates import Template
+from contour_node.dicom.series import Series, assemble_series
+from contour_node.dicom.structure_set import Dialect
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.evaluation.cases import CaseFiles, files_in, gather, structure_sets_by_frame
 from contour_node.evaluation.comparison import Comparison, Options, compare
 from contour_node.evaluation.drawings import Drawing
-from contour_node.imaging.series import Series, assemble_series
-from contour_node.rt.structure_set import Dialect
 
 
 @dataclass
@@ -47,8 +47,8 @@ def evaluate_template(
     folder: Path, template: Template, settings: Settings, options: Options
 ) -> Cohort:
     """By way of the encoded RTSTRUCT, so that what is judged is what would be sent."""
+    from contour_node.dicom.rtstruct_writer import write_rtstruct  # noqa: PLC0415
     from contour_node.pipeline import Pipeline  # noqa: PLC0415 - comparing files needs none of it
-    from contour_node.rt.writer import write_rtstruct  # noqa: PLC0415
 
     pipeline = Pipeline(settings.models, settings.node.device)
 

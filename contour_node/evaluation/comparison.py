@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 
 from contour_node.config.ini import suggest
+from contour_node.core.geometry import Floats
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
+from contour_node.dicom.dose import Dose
 from contour_node.errors import ConfigError
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.dvh import Constraint, Dvh, dvh_of
@@ -16,11 +20,7 @@ from contour_node.evaluation.metrics import (
     agreement,
     on_common_slices,
 )
-from contour_node.imaging.geometry import Floats
-from contour_node.imaging.volume import Volume
-from contour_node.rt.dose import Dose
 from contour_node.structures.aliases import Aliases, spelling_key
-from contour_node.structures.mask import Mask
 
 DVH_LEVELS = 120
 _PICTURE_MARGIN_MM = 25

@@ -7,16 +7,16 @@ from statistics import median_low
 
 import numpy as np
 
+from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.mask import Mask
+from contour_node.dicom.gaps import GAP_FACTOR
+from contour_node.dicom.image import Image, holding_on_damage
+from contour_node.dicom.pairing import frame_of_reference, structure_sets
+from contour_node.dicom.parsing import MAX_SLICES
+from contour_node.dicom.rtstruct_reader import Roi, read_rois
+from contour_node.dicom.stack import MAX_EXTENT_MM
 from contour_node.errors import ContourNodeError
-from contour_node.imaging.gaps import GAP_FACTOR
-from contour_node.imaging.geometry import Floats, Geometry
-from contour_node.imaging.image import Image, holding_on_damage
-from contour_node.imaging.parsing import MAX_SLICES
-from contour_node.imaging.stack import MAX_EXTENT_MM
-from contour_node.rt.pairing import frame_of_reference, structure_sets
-from contour_node.rt.reader import Roi, read_rois
 from contour_node.structures.filling import fill_outlines
-from contour_node.structures.mask import Mask
 
 _SAME_PLANE_MM = 0.09
 _FLAT_MM = 0.5

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from contour_node.config.ini import read_sections, split_list
+from contour_node.core.geometry import Floats
+from contour_node.dicom.dose import Dose
 from contour_node.errors import ConfigError
 from contour_node.evaluation.drawings import Canvas, Drawing, require_same_frame
-from contour_node.imaging.geometry import Floats
-from contour_node.rt.dose import Dose
 
 STANDARD_METRICS = {
     "dmean_gy": "Dmean",

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from contour_node.core.mask import Mask
 from contour_node.evaluation.surfaces import added_path_mm, surface_distances
-from contour_node.structures.mask import Mask
 
 DEFAULT_TOLERANCE_MM = 3.0
 

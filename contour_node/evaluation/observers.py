@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from contour_node.core.mask import Mask, union
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.metrics import dice
 from contour_node.structures.aliases import Aliases
-from contour_node.structures.mask import Mask, union
 
 MODEL = "model"
 MAX_OBSERVERS = 20

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 
-from contour_node.imaging.geometry import Floats
-from contour_node.structures.mask import Mask
+from contour_node.core.geometry import Floats
+from contour_node.core.mask import Mask
 
 _MAX_TRIANGLES = 5
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contour_node.catalogue.manifest import Label, Manifest, NnUNetRecipe
-from contour_node.imaging.geometry import Box, Geometry
+from contour_node.core.geometry import Box, Geometry
+from contour_node.core.mask import Mask, around, overlap, shifted, union
 from contour_node.inference.guard import Found
 from contour_node.inference.resampling import resample
-from contour_node.structures.mask import Mask, around, overlap, shifted, union
+from contour_node.models.manifest import Label, Manifest, NnUNetRecipe
 
 _LOSES = -1000.0
 _MIN_PLANES = 8

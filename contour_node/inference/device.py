@@ -5,8 +5,8 @@ import sys
 
 import torch
 
-from contour_node.catalogue.manifest import Manifest
 from contour_node.errors import ContourNodeError
+from contour_node.models.manifest import Manifest
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4

@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contour_node.catalogue.installed import Model
-from contour_node.catalogue.manifest import Manifest, Region
-from contour_node.imaging.geometry import Box, Geometry
-from contour_node.imaging.volume import Volume
+from contour_node.core.geometry import Box, Geometry
+from contour_node.core.mask import Mask, overlap, shifted
+from contour_node.core.volume import Volume
 from contour_node.inference.decoding import decode, label_map
 from contour_node.inference.device import choose_device, keep_freed_memory, return_freed_memory
 from contour_node.inference.guard import Found
-from contour_node.inference.network import UNet
 from contour_node.inference.nnunet_preparation import prepare_nnunet
 from contour_node.inference.preparation import prepare_own
 from contour_node.inference.tiling import Resources, predict
-from contour_node.inference.weights import load_networks
-from contour_node.structures.mask import Mask, overlap, shifted
+from contour_node.models.installed import Model
+from contour_node.models.manifest import Manifest, Region
+from contour_node.models.network import UNet
+from contour_node.models.weights import load_networks
 
 _BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**23}
 _CPU = torch.device("cpu")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from contour_node.catalogue.manifest import Label, Manifest
+from contour_node.core.mask import Mask
 from contour_node.errors import HoldError
-from contour_node.structures.mask import Mask
+from contour_node.models.manifest import Label, Manifest
 
 # A landmark may be partly outside the scan, or unusual, and still count.
 _VOLUME_SLACK = 0.5, 2.0

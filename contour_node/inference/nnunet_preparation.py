@@ -8,13 +8,13 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from contour_node.catalogue.manifest import Manifest, NnUNetRecipe, Window
+from contour_node.core.geometry import Box, Floats, Geometry
+from contour_node.core.mask import Mask
+from contour_node.core.orientation import evenly_spaced, turned
+from contour_node.core.volume import Volume
 from contour_node.errors import HoldError
-from contour_node.imaging.geometry import Box, Floats, Geometry
-from contour_node.imaging.orientation import evenly_spaced, turned
-from contour_node.imaging.volume import Volume
 from contour_node.inference.resampling import apply_along_axes, resample
-from contour_node.structures.mask import Mask
+from contour_node.models.manifest import Manifest, NnUNetRecipe, Window
 
 MAX_MODEL_VOXELS = 600_000_000
 _ANISOTROPY = 3

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from contour_node.catalogue.installed import Model, Models
-from contour_node.catalogue.manifest import Region
-from contour_node.imaging.geometry import Box
-from contour_node.imaging.volume import Volume
+from contour_node.core.geometry import Box
+from contour_node.core.mask import Mask, union
+from contour_node.core.volume import Volume
 from contour_node.inference.guard import Found, is_known_anatomy
-from contour_node.structures.cleaning import largest_piece
-from contour_node.structures.mask import Mask, union
+from contour_node.models.installed import Model, Models
+from contour_node.models.manifest import Region
+from contour_node.structures.cleaning import largest_component
 
 if TYPE_CHECKING:
     from contour_node.inference.engine import Engine
@@ -51,7 +51,7 @@ class Passes:
         wanted = set(map(str.lower, region.labels))
         found = self.segment(finder, wanted)
         parts = union(
-            [largest_piece(f.mask) for n, f in found.items() if n.lower() in wanted], grid
+            [largest_component(f.mask) for n, f in found.items() if n.lower() in wanted], grid
         )
         if not (parts and is_known_anatomy(finder.manifest, found)):
             return None

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contour_node.catalogue.manifest import Manifest
-from contour_node.imaging.geometry import Box, Geometry
-from contour_node.imaging.volume import AIR_HU, MAX_HU, Volume
+from contour_node.core.geometry import Box, Geometry
+from contour_node.core.mask import Mask
+from contour_node.core.volume import AIR_HU, MAX_HU, Volume
 from contour_node.inference.resampling import resample
-from contour_node.structures.mask import Mask
+from contour_node.models.manifest import Manifest
 
 MR_BRIGHT_PERCENTILE = 75  # of the values in the body
 

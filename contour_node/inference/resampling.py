@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from contour_node.imaging.geometry import Floats, Geometry
+from contour_node.core.geometry import Floats, Geometry
 
 _PARALLEL_TOLERANCE_VOXELS = 0.02
 _CHUNK_VOXELS = 1_000_000

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
-from contour_node.catalogue.manifest import Ints, Manifest
-from contour_node.imaging.geometry import Box
+from contour_node.core.geometry import Box
+from contour_node.core.mask import overlap, shifted
 from contour_node.inference.device import reduced_precision
-from contour_node.inference.network import UNet, input_channels
-from contour_node.structures.mask import overlap, shifted
+from contour_node.models.manifest import Ints, Manifest
+from contour_node.models.network import UNet, input_channels
 
 # Above this, folds share one buffer, and features are blended in place of more numerous logits.
 MAX_BUFFER_BYTES = 2**30

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from contour_node.store.files import replace_file, write_once
+from contour_node.files import replace_file, write_once
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 

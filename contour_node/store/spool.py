@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from contour_node.errors import ContourNodeError
-from contour_node.store.files import Blanks, Parts, helpers, replace_file, synced_draft, write_once
+from contour_node.files import Blanks, Parts, helpers, replace_file, synced_draft, write_once
 
 FORMAT = "1"
 _HASH_LENGTH = 32

@@ -17,7 +17,7 @@ _ALERTS_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Outlet:
+class DestinationStatus:
     name: str
     address: str
     waiting: int
@@ -30,7 +30,7 @@ class Status:
     roles: dict[str, str]
     jobs: dict[str, int]
     free_gb: float
-    destinations: list[Outlet]
+    destinations: list[DestinationStatus]
     open_alerts: int
     alerts: list[OpenAlert]  # the newest of them
 
@@ -50,18 +50,20 @@ def read_status(store: Store, settings: Settings) -> Status:
         counts = dict(session.execute(select(Job.state, func.count()).group_by(Job.state)).all())
         waiting = session.scalars(select(Delivery).filter_by(state=State.SENDING)).all()
     now = store.clock.steady()
-    outlets = []
+    destinations = []
     for name, destination in settings.destinations.items():
         own, keys = [each for each in waiting if each.destination == name], destination.keys
         failing = sorted((each.first_tried_at or 0, each.reason) for each in own if each.reason)
         since, problem = failing[0] if failing else (now, "")
-        outlets.append(Outlet(name, keys.address, len(own), round(now - since), problem))
+        destinations.append(
+            DestinationStatus(name, keys.address, len(own), round(now - since), problem)
+        )
     jobs = {str(state): counts.get(state, 0) for state in State}
     return Status(
         running_roles(store),
         jobs,
         free_gb(store),
-        outlets,
+        destinations,
         count_open_alerts(store),
         open_alerts(store, _ALERTS_SHOWN),
     )

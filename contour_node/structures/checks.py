@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from contour_node.core.mask import Mask
 from contour_node.errors import HoldError
 from contour_node.structures.cleaning import midline_x
-from contour_node.structures.mask import Mask
-from contour_node.structures.morphology import pieces
+from contour_node.structures.morphology import components
 from contour_node.structures.names import partner_of, side_of
 from contour_node.structures.nomenclature import Check
 
@@ -70,5 +70,5 @@ def _empty_planes(mask: Mask) -> int:
 
 
 def _islands(mask: Mask) -> int:
-    sizes = pieces(mask.voxels_zyx, touching_at_corners=True)[1][1:]
+    sizes = components(mask.voxels_zyx, touching_at_corners=True)[1][1:]
     return int((sizes < MIN_ISLAND_SHARE * sizes.max()).sum())

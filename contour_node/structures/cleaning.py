@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from contour_node.imaging.geometry import Geometry
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Bools, Mask
 from contour_node.structures import morphology
-from contour_node.structures.mask import Bools, Mask
 from contour_node.structures.names import Side
 
 
-def largest_piece(mask: Mask) -> Mask:
+def largest_component(mask: Mask) -> Mask:
     def keep_largest(voxels: Bools) -> Bools:
-        numbers, sizes = morphology.pieces(voxels, touching_at_corners=True)
+        numbers, sizes = morphology.components(voxels, touching_at_corners=True)
         return np.asarray(numbers == sizes.argmax())
 
     return mask.changed(keep_largest)
@@ -33,7 +33,7 @@ def one_side(mask: Mask, body: Mask, side: Side) -> Mask:
 
     def keep_side(voxels: Bools) -> Bools:
         on_left = _left_of(mask.geometry.crop(mask.box), midline_x(body, mask))
-        numbers, sizes = morphology.pieces(voxels)
+        numbers, sizes = morphology.components(voxels)
         left_share = np.bincount(numbers[on_left], minlength=len(sizes)) / np.maximum(sizes, 1)
         straddles = (left_share > 0.2) & (left_share < 0.8)
         is_left = np.where(straddles[numbers], on_left, (left_share > 0.5)[numbers])

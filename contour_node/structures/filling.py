@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contour_node.imaging.geometry import Floats, Geometry
-from contour_node.structures.mask import Mask
+from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.mask import Mask
 
 
 def fill_outlines(outlines_lps: Sequence[Floats], geometry: Geometry) -> Mask:

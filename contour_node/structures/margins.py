@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contour_node.imaging.geometry import Box, Floats, Geometry
-from contour_node.structures.mask import Bools, Mask
+from contour_node.core.geometry import Box, Floats, Geometry
+from contour_node.core.mask import Bools, Mask
 
 MAX_MARGIN_MM = 100
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from contour_node.imaging.geometry import Geometry
-from contour_node.structures.mask import Bools
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Bools
 
 
 def grow(voxels: Bools, radii: ArrayLike) -> Bools:
@@ -53,10 +53,10 @@ def fill_holes(voxels: Bools, axis: int, max_pixels: float | None = None) -> Boo
     return filled
 
 
-def pieces(
+def components(
     voxels: Bools, touching_at_corners: bool = False
 ) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Connected pieces numbered from 1, and their voxel counts by number (0 for the background)."""
+    """Connected components numbered from 1, and their voxel counts by number (0 for the background)."""
     numbers, count = ndimage.label(
         voxels, np.ones((3,) * voxels.ndim) if touching_at_corners else None
     )

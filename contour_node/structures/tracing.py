@@ -10,8 +10,8 @@ from typing import Any, Literal, cast
 import numpy as np
 from contourpy import FillType, LineType, SerialContourGenerator, ZInterp
 
-from contour_node.imaging.geometry import Floats
-from contour_node.structures.mask import Bools
+from contour_node.core.geometry import Floats
+from contour_node.core.mask import Bools
 
 Holes = Literal["keyhole", "nested", "xor"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from contour_node.catalogue.installed import Model
+from contour_node.models.installed import Model
 from contour_node.training.scoring import Trial, results_table
 from contour_node.training.survey import Survey
 

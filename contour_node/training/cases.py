@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from contour_node.imaging.volume import Volume
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
 from contour_node.structures.aliases import Aliases
-from contour_node.structures.mask import Mask
 from contour_node.training.synthesis import LabelMap
 
 
 @dataclass(frozen=True)
-class Case:
+class TrainingCase:
     volume: Volume
     masks: dict[str, Mask]  # an empty mask means absent; no entry means not drawn
     label_map: LabelMap | None = None  # where images are synthesised, in place of the volume
@@ -21,10 +21,10 @@ class Scan:
     """A case that is still on disk, since all of them would not fit in memory."""
 
     patient: str
-    read: Callable[[], Case]
+    read: Callable[[], TrainingCase]
 
 
-def spellings(case: Case, aliases: Aliases) -> dict[str, str]:
+def spellings(case: TrainingCase, aliases: Aliases) -> dict[str, str]:
     """Each structure's name for training, with the case's own name for it.
 
     Where several come to one name, one that is spelt just so wins; else none is used.

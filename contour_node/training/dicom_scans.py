@@ -3,14 +3,14 @@
 from functools import partial
 from pathlib import Path
 
+from contour_node.dicom.folder import dicom_files, group_series
+from contour_node.dicom.image import Image
+from contour_node.dicom.pairing import images_of, structure_sets
+from contour_node.dicom.rtstruct_writer import PRODUCT
+from contour_node.dicom.series import read_series
 from contour_node.errors import ContourNodeError
 from contour_node.evaluation.drawings import Canvas, Drawing
-from contour_node.imaging.folder import dicom_files, group_series
-from contour_node.imaging.image import Image
-from contour_node.imaging.series import read_series
-from contour_node.rt.pairing import images_of, structure_sets
-from contour_node.rt.writer import PRODUCT
-from contour_node.training.cases import Case, Scan
+from contour_node.training.cases import Scan, TrainingCase
 
 
 def dicom_scans(folder: Path, problems: list[str]) -> list[Scan]:
@@ -50,14 +50,14 @@ def _is_approved(rtstruct: Image) -> bool:
     return rtstruct.text("ApprovalStatus") == "APPROVED"
 
 
-def _read(images: list[Path], rtstruct: Path | None) -> Case:
+def _read(images: list[Path], rtstruct: Path | None) -> TrainingCase:
     """An empty structure was not drawn: planning systems keep their templates' unused ones."""
     volume = read_series(images).volume
     if rtstruct is None:
-        return Case(volume, {})
+        return TrainingCase(volume, {})
     drawing = Drawing.read(rtstruct, may_be_blank=True)
     if not drawing.rois:
-        return Case(volume, {})
+        return TrainingCase(volume, {})
     canvas = Canvas([drawing], volume.geometry)
     masks = {name: canvas.fill(drawing, name, volume.geometry) for name in drawing.rois}
-    return Case(volume, {name: mask for name, mask in masks.items() if mask})
+    return TrainingCase(volume, {name: mask for name, mask in masks.items() if mask})

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
 from contour_node.errors import ContourNodeError
-from contour_node.imaging.nifti import read_nifti
-from contour_node.imaging.volume import Volume
 from contour_node.inference.resampling import resample
-from contour_node.structures.mask import Mask
-from contour_node.training.cases import Case, Scan
+from contour_node.nifti import read_nifti
+from contour_node.training.cases import Scan, TrainingCase
 from contour_node.training.nifti_scans import nifti_files, stem_of
 from contour_node.training.synthesis import LabelMap
 from contour_node.training.tissues import TISSUES_FILE, Tissues
@@ -25,7 +25,7 @@ def label_map_scans(folder: Path, tissues: Tissues) -> list[Scan]:
     return [Scan(stem_of(p), partial(_read, p, tissues)) for p in nifti_files(folder, "*")]
 
 
-def pictured(case: Case, seed: int) -> Iterator[Case]:
+def pictured(case: TrainingCase, seed: int) -> Iterator[TrainingCase]:
     """The case itself or, for a label map, scans of it in each contrast."""
     if not case.label_map:
         yield case
@@ -37,12 +37,12 @@ def pictured(case: Case, seed: int) -> Iterator[Case]:
             name: resample(torch.from_numpy(mask.dense()).float(), source, volume.geometry, 0)
             for name, mask in case.masks.items()
         }
-        yield Case(
+        yield TrainingCase(
             volume, {n: Mask.of(volume.geometry, c.numpy() > 0.5) for n, c in covers.items()}
         )
 
 
-def _read(path: Path, tissues: Tissues) -> Case:
+def _read(path: Path, tissues: Tissues) -> TrainingCase:
     """A label map is complete, so a structure that it lacks is absent. The volume is only its
     silhouette.
     """
@@ -60,4 +60,4 @@ def _read(path: Path, tissues: Tissues) -> Case:
         n: Mask.of(grid, np.isin(present, own)[places]) for n, own in tissues.structures.items()
     }
     silhouette = Volume((values != 0).astype(np.float32), grid, "MR")
-    return Case(silhouette, masks, LabelMap.of(rows[places], grid, tissues))
+    return TrainingCase(silhouette, masks, LabelMap.of(rows[places], grid, tissues))

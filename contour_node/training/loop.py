@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from contour_node.catalogue.manifest import Manifest
 from contour_node.errors import ContourNodeError
 from contour_node.inference.device import has_fast_bfloat16
-from contour_node.inference.network import UNet, input_channels
+from contour_node.models.manifest import Manifest
+from contour_node.models.network import UNet, input_channels
 from contour_node.training.patches import PatchSampler
 
 BATCH = 3

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from contour_node.catalogue.plans import classes_by_name, modality_of
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
 from contour_node.errors import ContourNodeError
-from contour_node.imaging.nifti import read_nifti
-from contour_node.imaging.volume import Volume
-from contour_node.structures.mask import Mask
-from contour_node.training.cases import Case, Scan
+from contour_node.models.nnunet.plans import classes_by_name, modality_of
+from contour_node.nifti import read_nifti
+from contour_node.training.cases import Scan, TrainingCase
 
 
 def nifti_scans(folder: Path) -> list[Scan]:
@@ -21,11 +21,11 @@ def nifti_scans(folder: Path) -> list[Scan]:
     return [Scan(image.parent.name, partial(read_patient_folder, image)) for image in images]
 
 
-def read_patient_folder(image: Path) -> Case:
+def read_patient_folder(image: Path) -> TrainingCase:
     """The image is CT.nii.gz or MR.nii.gz, and every other file beside it is a structure's mask."""
     volume = read_nifti(image, stem_of(image).upper())
     others = [path for path in nifti_files(image.parent, "*") if path != image]
-    return Case(
+    return TrainingCase(
         volume, {stem_of(p): Mask.of(volume.geometry, _labels(p, volume) > 0) for p in others}
     )
 
@@ -39,14 +39,14 @@ def _pairs(folder: Path) -> list[Scan]:
             f"{folder / 'dataset.json'} is not as nnU-Net's: {error!r}"
         ) from error
 
-    def read(labels: Path) -> Case:
+    def read(labels: Path) -> TrainingCase:
         image = labels.name.replace(".nii", "_0000.nii")
         volume = read_nifti(folder / "imagesTr" / image, modality)
         values = _labels(labels, volume)
         masks = {
             name: Mask.of(volume.geometry, np.isin(values, own)) for name, own in classes.items()
         }
-        return Case(volume, {name: mask for name, mask in masks.items() if mask})
+        return TrainingCase(volume, {name: mask for name, mask in masks.items() if mask})
 
     return [Scan(stem_of(path), partial(read, path)) for path in nifti_files(folder, "labelsTr/*")]
 

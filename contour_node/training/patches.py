@@ -6,10 +6,10 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, pad
 
-from contour_node.catalogue.manifest import Manifest
-from contour_node.imaging.geometry import Floats
-from contour_node.imaging.volume import AIR_HU
+from contour_node.core.geometry import Floats
+from contour_node.core.volume import AIR_HU
 from contour_node.inference.resampling import sample_at
+from contour_node.models.manifest import Manifest
 from contour_node.structures.symmetry import mirror_images
 from contour_node.training.sources import ANYWHERE, Source
 from contour_node.training.synthesis import smooth_field

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 import torch
 
-from contour_node.catalogue.manifest import Ints, Label, Manifest, Stage, Window
 from contour_node.errors import ContourNodeError
-from contour_node.inference.network import UNet
+from contour_node.models.manifest import Ints, Label, Manifest, Stage, Window
+from contour_node.models.network import UNet
 from contour_node.training.loop import BATCH, training_precision
 from contour_node.training.survey import Survey
 
@@ -51,7 +51,7 @@ DESIGNS: dict[Size, _Design] = {
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ModelOptions:
     """What the user asked for; the rest is planned."""
 
     name: str
@@ -62,17 +62,17 @@ class Wishes:
     within: str | None = None  # a model that finds the same structures, for a fine pass around them
 
 
-def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
-    finder = wishes.within
+def plan_model(found: Survey, options: ModelOptions, size: Size) -> Manifest:
+    finder = options.within
     context_mm = CONTEXT_MM / 2 if finder else CONTEXT_MM
     drawn = [record for record in found.training if any(record.volumes_cc.values())]
     spacings, design = np.array([record.spacing_mm for record in drawn]), DESIGNS[size]
     usual_mm = np.median(spacings, axis=0)
     diameter_mm = min(12.4 * np.median(found.volumes_cc(n)) ** (1 / 3) for n in found.structures)
     planned_mm = min(context_mm / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
-    step_mm = max(usual_mm.min(), wishes.spacing_mm or planned_mm)
+    step_mm = max(usual_mm.min(), options.spacing_mm or planned_mm)
     spacing_mm, thick = np.full(3, step_mm), int(usual_mm.argmax())
-    dimensions = wishes.dimensions or ("2.5d" if usual_mm[thick] >= 2 * step_mm else "3d")
+    dimensions = options.dimensions or ("2.5d" if usual_mm[thick] >= 2 * step_mm else "3d")
     stride = 2 ** (len(design.widths) - 1)
     patch = np.array(design.patch) * (1 if dimensions == "3d" else 2)
     body = np.median([record.body_mm for record in drawn], axis=0) / spacing_mm
@@ -83,8 +83,8 @@ def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
     stages = _stages(design, dimensions, thick)
     return Manifest.model_validate(
         {
-            "name": wishes.name,
-            "version": wishes.version,
+            "name": options.name,
+            "version": options.version,
             "modality": drawn[0].modality,
             "labels": [_label(found, structure) for structure in found.structures],
             "region": finder
@@ -96,7 +96,7 @@ def plan_model(found: Survey, wishes: Wishes, size: Size) -> Manifest:
             .round(2)
             .tolist(),
             "max_spacing_mm": np.maximum(1.2 * spacings.max(axis=0), 5.5).round(1).tolist(),
-            "patch": _fitting(wishes.patch, stages) if wishes.patch else patch.tolist(),
+            "patch": _fitting(options.patch, stages) if options.patch else patch.tolist(),
             "tile_step": 0.67,
         }
     )

@@ -8,12 +8,12 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.progress import Progress, TextColumn, track
 
-from contour_node.catalogue.installed import Model
-from contour_node.catalogue.manifest import Manifest
 from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
 from contour_node.inference.engine import Engine
-from contour_node.inference.weights import save_model
+from contour_node.models.installed import Model
+from contour_node.models.manifest import Manifest
+from contour_node.models.weights import save_model
 from contour_node.training import plan
 from contour_node.training.card import CARD_FILE, CURVE_FILE, model_card, save_curve
 from contour_node.training.label_map_scans import pictured
@@ -25,7 +25,7 @@ from contour_node.training.survey import Survey, survey
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(plan.Wishes):
+class Run(plan.ModelOptions):
     data: Path
     structures: list[str]
     elsewhere: Path | None

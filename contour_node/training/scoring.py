@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import spearmanr
 
-from contour_node.catalogue.installed import Model, Models
-from contour_node.catalogue.manifest import Manifest
+from contour_node.anatomy.body import find_body
+from contour_node.core.geometry import Geometry
+from contour_node.core.volume import Volume
 from contour_node.evaluation.metrics import Agreement, agreement
-from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.volume import Volume
 from contour_node.inference.engine import Engine
 from contour_node.inference.guard import Found, is_known_anatomy
 from contour_node.inference.passes import Passes
-from contour_node.structures.body import find_body
-from contour_node.training.cases import Case
+from contour_node.models.installed import Model, Models
+from contour_node.models.manifest import Manifest
+from contour_node.training.cases import TrainingCase
 from contour_node.training.survey import Survey
 
 _LOW_CONFIDENCE_SDS = 2
@@ -33,7 +33,7 @@ class Trial:
         return not is_known_anatomy(manifest, self.found)
 
 
-def try_model(engine: Engine, models: Models, model: Model, case: Case) -> Trial:
+def try_model(engine: Engine, models: Models, model: Model, case: TrainingCase) -> Trial:
     names = set(map(str.lower, model.manifest.label_names))
     found = Passes(engine, models, case.volume, find_body(case.volume)).segment(model, names)
     return Trial(
@@ -41,14 +41,14 @@ def try_model(engine: Engine, models: Models, model: Model, case: Case) -> Trial
     )
 
 
-def non_patients(modality: str) -> Iterator[tuple[str, Case]]:
+def non_patients(modality: str) -> Iterator[tuple[str, TrainingCase]]:
     grid = Geometry.regular((50, 100, 100), (3, 3, 3))
     y, x = np.ogrid[:100, :100]
     noise = np.random.default_rng(0).normal(size=grid.shape)
     water = np.where(np.hypot(y - 50, x - 50) < 35, 1000, 0) + 10 * noise
     for name, above_air in (("a water phantom", water), ("noise", 1000 + 400 * noise)):
         values = np.abs(above_air) - 1000 * (modality == "CT")
-        yield name, Case(Volume(values.astype(np.float32), grid, modality), {})
+        yield name, TrainingCase(Volume(values.astype(np.float32), grid, modality), {})
 
 
 def with_limits(manifest: Manifest, found: Survey, trials: list[Trial]) -> Manifest:

@@ -9,14 +9,14 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from contour_node.catalogue.manifest import Manifest
-from contour_node.imaging.geometry import Floats, Geometry
-from contour_node.imaging.volume import AIR_HU
+from contour_node.anatomy.body import find_body
+from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.mask import Mask, union
+from contour_node.core.volume import AIR_HU
 from contour_node.inference.preparation import body_only
 from contour_node.inference.resampling import resample, sample_at
-from contour_node.structures.body import find_body
-from contour_node.structures.mask import Mask, union
-from contour_node.training.cases import Case
+from contour_node.models.manifest import Manifest
+from contour_node.training.cases import TrainingCase
 from contour_node.training.synthesis import LabelMap
 
 ANYWHERE = -1
@@ -31,7 +31,7 @@ class Source:
     centres: dict[int, Tensor]  # voxel indices inside each label, and ANYWHERE that it will look
 
 
-def prepare_source(case: Case, manifest: Manifest) -> Source:
+def prepare_source(case: TrainingCase, manifest: Manifest) -> Source:
     body = find_body(case.volume)
     values, cropped = body_only(case.volume, body)
     # A grid near the model's is kept, so that a patch is interpolated once, as in inference.

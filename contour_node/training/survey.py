@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from rich.progress import track
 
+from contour_node.anatomy.body import find_body
+from contour_node.core.geometry import Floats
+from contour_node.core.mask import Mask
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.imaging.geometry import Floats
 from contour_node.structures.aliases import Aliases
-from contour_node.structures.body import find_body
 from contour_node.structures.checks import require_right_side
-from contour_node.structures.mask import Mask
-from contour_node.training.cases import Case, Scan, spellings
+from contour_node.training.cases import Scan, TrainingCase, spellings
 from contour_node.training.dicom_scans import dicom_scans, plain_dicom_scans
 from contour_node.training.label_map_scans import label_map_scans
 from contour_node.training.nifti_scans import nifti_scans
@@ -39,7 +39,7 @@ class Record:
     is_label_map: bool
     is_elsewhere: bool = False  # another part of the body, where no structure is to be found
 
-    def read(self, names: list[str]) -> Case:
+    def read(self, names: list[str]) -> TrainingCase:
         case = self.scan.read()
         if self.is_elsewhere:
             return replace(case, masks=dict.fromkeys(names, Mask.empty(case.volume.geometry)))

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contour_node.imaging.geometry import Box, Floats, Geometry
-from contour_node.imaging.volume import AIR_HU, Volume
+from contour_node.core.geometry import Box, Floats, Geometry
+from contour_node.core.mask import overlap, shifted
+from contour_node.core.volume import AIR_HU, Volume
 from contour_node.inference.preparation import MR_BRIGHT_PERCENTILE
 from contour_node.inference.resampling import resample
-from contour_node.structures.mask import overlap, shifted
 from contour_node.training.tissues import Tissues
 
 ANY_CONTRAST = "any"  # every tissue at random

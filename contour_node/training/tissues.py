@@ -9,8 +9,8 @@ from pydantic import Field
 
 from contour_node.config.ini import Section, read_sections, split_list, suggest
 from contour_node.config.sections import Keys, read_keys
+from contour_node.core.geometry import Floats
 from contour_node.errors import ConfigError
-from contour_node.imaging.geometry import Floats
 
 TISSUES_FILE = "tissues.ini"
 _NUMBER = r"(\d*\.?\d+)"

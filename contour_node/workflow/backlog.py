@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from contour_node.store.files import sync_folder
+from contour_node.files import sync_folder
 from contour_node.store.presence import running_roles
 from contour_node.store.schema import SeriesRow
 from contour_node.store.store import STORE_FAILURES, Store

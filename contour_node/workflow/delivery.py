@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from contour_node.dicom.image import Image
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.imaging.image import Image
 from contour_node.store.spool import checksum_in, is_intact
 from contour_node.store.states import Kind
 from contour_node.workflow import completeness

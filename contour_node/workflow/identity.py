@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from contour_node.imaging.content import combined
+from contour_node.dicom.content import combined
 from contour_node.store.schema import ImageRow, Job, SeriesRow
 from contour_node.store.spool import Spool
 from contour_node.store.states import Phase, Sign, State

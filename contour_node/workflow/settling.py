@@ -14,8 +14,8 @@ from sqlalchemy import select
 
 from contour_node.config.routing import Candidate, choose_route
 from contour_node.config.settings import Settings
+from contour_node.dicom.image import Image, holding_on_damage
 from contour_node.errors import HoldError
-from contour_node.imaging.image import Image, holding_on_damage
 from contour_node.store.schema import Job, SeriesRow
 from contour_node.store.states import Phase, State
 from contour_node.store.store import STORE_FAILURES, Store, Transaction

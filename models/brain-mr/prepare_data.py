@@ -8,10 +8,10 @@ import numpy as np
 import typer
 from scipy import ndimage
 
-from contour_node.imaging.nifti import read_nifti, write_nifti
-from contour_node.structures.body import find_body
+from contour_node.anatomy.body import find_body
+from contour_node.core.mask import Mask
+from contour_node.nifti import read_nifti, write_nifti
 from contour_node.structures.margins import Margin, expand, shrink
-from contour_node.structures.mask import Mask
 from contour_node.training.nifti_scans import nifti_files, stem_of
 from contour_node.training.tissues import TISSUES_FILE, read_tissues
 

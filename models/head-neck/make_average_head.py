@@ -7,10 +7,10 @@ import torch
 import typer
 from torch.nn.functional import interpolate
 
-from contour_node.imaging.volume import AIR_HU
+from contour_node.anatomy.body import find_body
+from contour_node.core.volume import AIR_HU
 from contour_node.inference.resampling import sample_at
-from contour_node.structures.body import find_body
-from contour_node.training.cases import Case
+from contour_node.training.cases import TrainingCase
 from contour_node.training.nifti_scans import nifti_scans
 
 ORGANS = ("Brainstem", "Parotid_L", "Parotid_R", "Bone_Mandible", "Larynx")
@@ -20,11 +20,11 @@ FROM_MM, TO_MM = (-150, -120, -150), (84, 150, 150)
 CONTROL_POINTS = (11, 12, 13)
 
 
-def landmarks(case: Case) -> np.ndarray:
+def landmarks(case: TrainingCase) -> np.ndarray:
     return np.array([case.masks[name].centroid_lps for name in ORGANS])
 
 
-def align(case: Case, mean_landmarks: np.ndarray, points_lps: np.ndarray) -> torch.Tensor:
+def align(case: TrainingCase, mean_landmarks: np.ndarray, points_lps: np.ndarray) -> torch.Tensor:
     """The case's voxel index for each point of the average, by the best-fitting rotation."""
     own = landmarks(case)
     left, _, right = np.linalg.svd(mean_landmarks.T @ (own - own.mean(axis=0)))

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from contour_node.imaging.nifti import read_nifti, write_nifti
-from contour_node.imaging.volume import AIR_HU, MAX_HU
+from contour_node.core.volume import AIR_HU, MAX_HU
+from contour_node.nifti import read_nifti, write_nifti
 
 TG263_NAMES = {
     "Brainstem": "Brainstem",

@@ -3,8 +3,8 @@ import sys
 import pytest
 from pydicom import dcmread
 
-from contour_node.imaging.export import write_series
-from contour_node.node.stand_in import StandIn
+from contour_node.dicom.export import write_series
+from contour_node.network.dimse.stand_in import StandIn
 from tests.support.nodes import RunningNode
 from tests.support.phantoms import phantom
 from tests.support.tools import contour_node, run, run_tool

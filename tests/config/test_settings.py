@@ -3,8 +3,8 @@ import pytest
 from contour_node import BUNDLED
 from contour_node.config.routing import Candidate, choose_route
 from contour_node.config.settings import load_settings
+from contour_node.dicom.image import Image
 from contour_node.errors import ConfigError
-from contour_node.imaging.image import Image
 from tests.support.phantoms import edit
 
 CLEAN = """\

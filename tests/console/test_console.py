@@ -7,9 +7,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from contour_node.console.pages import make_app
 from contour_node.console.users import FREE_TRIES, LOCK_SECONDS, Users
-from contour_node.imaging.export import write_series
-from contour_node.node import client
-from contour_node.node.stand_in import StandIn, free_port
+from contour_node.dicom.export import write_series
+from contour_node.network.dimse import client
+from contour_node.network.dimse.stand_in import StandIn, free_port
 from tests.support.nodes import QUIET, RunningNode, SteppedNode, peer, wait_for
 from tests.support.phantoms import edit, phantom
 from tests.support.tools import contour_node, tool

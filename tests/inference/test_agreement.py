@@ -8,15 +8,16 @@ import pytest
 import torch
 from scipy import ndimage
 
+from contour_node.anatomy.body import find_body
+from contour_node.core.mask import Mask
 from contour_node.evaluation.metrics import dice
-from contour_node.inference import tiling, winograd
+from contour_node.inference import tiling
 from contour_node.inference.decoding import label_map
 from contour_node.inference.engine import Engine
-from contour_node.inference.network import InstanceNorm, UNet
 from contour_node.inference.nnunet_preparation import _zoom_cubic, _zoom_linear
 from contour_node.inference.resampling import resample
-from contour_node.structures.body import find_body
-from contour_node.structures.mask import Mask
+from contour_node.models import winograd
+from contour_node.models.network import InstanceNorm, UNet
 from tests.support.imported import (
     RECORDED,
     agreement,

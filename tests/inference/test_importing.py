@@ -11,23 +11,23 @@ import pytest
 import torch
 from pydicom import dcmread
 
-from contour_node.catalogue.installed import Models
-from contour_node.catalogue.manifest import Region
-from contour_node.catalogue.plans import ImportOptions, manifest_from
-from contour_node.catalogue.published import catalogue
+from contour_node.anatomy.body import find_body
 from contour_node.config.settings import load_settings
 from contour_node.config.templates import label_problems
+from contour_node.core.mask import union
+from contour_node.dicom.export import write_series
+from contour_node.dicom.series import Series
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.imaging.export import write_series
-from contour_node.imaging.series import Series
-from contour_node.inference.installing import file_name, install
-from contour_node.inference.network import UNet
-from contour_node.inference.nnunet_import import convert
-from contour_node.inference.weights import load_networks
+from contour_node.models.catalogue import catalogue
+from contour_node.models.installed import Models
+from contour_node.models.installing import file_name, install
+from contour_node.models.manifest import Region
+from contour_node.models.network import UNet
+from contour_node.models.nnunet.importing import convert
+from contour_node.models.nnunet.plans import ImportOptions, manifest_from
+from contour_node.models.weights import load_networks
 from contour_node.pipeline import Pipeline
 from contour_node.structures.aliases import usable_names
-from contour_node.structures.body import find_body
-from contour_node.structures.mask import union
 from contour_node.structures.names import require_valid_name, side_of
 from tests.support.imported import import_results, recorded_results
 from tests.support.phantoms import textured

@@ -9,8 +9,8 @@ import pytest
 from alembic import command, config
 from sqlalchemy import MetaData, create_engine, text
 
-from contour_node.inference.weights import load_networks
-from contour_node.node.stand_in import StandIn
+from contour_node.models.weights import load_networks
+from contour_node.network.dimse.stand_in import StandIn
 from contour_node.store.audit_file import verify_audit
 from contour_node.store.database import SQLITE_FILE
 from contour_node.workflow import operations

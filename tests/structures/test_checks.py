@@ -4,11 +4,11 @@ from operator import and_, or_, sub
 import pytest
 
 from contour_node.config.settings import load_settings
+from contour_node.core.mask import Mask
 from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import dice
 from contour_node.structures.checks import findings, require_right_side
-from contour_node.structures.cleaning import fill_holes, largest_piece, one_side
-from contour_node.structures.mask import Mask
+from contour_node.structures.cleaning import fill_holes, largest_component, one_side
 from contour_node.structures.names import partner_of, require_valid_name, side_of
 from contour_node.structures.nomenclature import term_for, terms
 from contour_node.structures.symmetry import mirror_images
@@ -56,7 +56,7 @@ def test_each_finding(mask, expected):
 
 
 def test_cleaning():
-    assert largest_piece(at(10) | at(70, radius=14)).same_as(at(70, radius=14))
+    assert largest_component(at(10) | at(70, radius=14)).same_as(at(70, radius=14))
     assert fill_holes(at(40, radius=20) - at(40)).same_as(at(40, radius=20))
 
 

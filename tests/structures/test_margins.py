@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from contour_node.core.mask import Mask
 from contour_node.structures.margins import Margin, expand, shrink
-from contour_node.structures.mask import Mask
 from tests.support.phantoms import POSITIONS, SAGITTAL, ball, grid, points
 
 OBLIQUE = Rotation.from_euler("xyz", (20, 10, 30), degrees=True).as_matrix()[:2].ravel()

@@ -19,8 +19,8 @@ from pydicom.uid import UID, RTStructureSetStorage
 from sqlalchemy import select
 
 from contour_node.errors import ContourNodeError
-from contour_node.node.client import PeerError
-from contour_node.node.incoming import Incoming
+from contour_node.network.dimse.client import PeerError
+from contour_node.network.dimse.incoming import Incoming
 from contour_node.store.alerts import acknowledge, open_alerts
 from contour_node.store.listing import Filter, list_jobs
 from contour_node.store.schema import SeriesRow

@@ -14,9 +14,9 @@ from itertools import cycle
 from pydicom import dcmread
 
 from contour_node.config.settings import load_settings
-from contour_node.imaging.export import write_series
-from contour_node.node import client
-from contour_node.node.stand_in import StandIn, free_port
+from contour_node.dicom.export import write_series
+from contour_node.network.dimse import client
+from contour_node.network.dimse.stand_in import StandIn, free_port
 from contour_node.store.audit_file import verify_audit
 from contour_node.store.listing import list_jobs
 from contour_node.store.spool import image_key, is_intact, key_in, key_of

@@ -5,8 +5,8 @@ from unittest.mock import patch
 from sqlalchemy import insert
 
 from contour_node.config.settings import load_settings
+from contour_node.files import Blanks
 from contour_node.store.audit_file import export_audit
-from contour_node.store.files import Blanks
 from contour_node.store.listing import Filter, list_jobs
 from contour_node.store.schema import Delivery, Job, OutgoingRow, SeriesRow
 from contour_node.store.states import Kind, Phase, State

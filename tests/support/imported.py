@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from contour_node.catalogue.plans import ImportOptions
-from contour_node.inference.nnunet_import import convert
-from contour_node.inference.weights import save_model
-from contour_node.structures.body import find_body
+from contour_node.anatomy.body import find_body
+from contour_node.models.nnunet.importing import convert
+from contour_node.models.nnunet.plans import ImportOptions
+from contour_node.models.weights import save_model
 from tests.support.scans import ROOT
 
 RECORDED = ROOT / "tests" / "inference" / "recorded"

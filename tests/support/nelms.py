@@ -2,9 +2,9 @@
 
 import csv
 
+from contour_node.dicom.dose import read_dose
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.dvh import dvh_of
-from contour_node.rt.dose import read_dose
 
 GRADIENTS = {"Z(AP)": "AntPost", "Y(SI)": "SupInf"}
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from contour_node.config.sections import DestinationKeys
 from contour_node.config.settings import load_settings
-from contour_node.node import client
-from contour_node.node.listener import Listener
-from contour_node.node.sender import Sender
-from contour_node.node.stand_in import LOOPBACK, free_port
-from contour_node.node.worker import Worker
+from contour_node.network.dimse import client
+from contour_node.network.dimse.stand_in import LOOPBACK, free_port
+from contour_node.service.listener import Listener
+from contour_node.service.sender import Sender
+from contour_node.service.worker import Worker
 from contour_node.store.alerts import open_alerts
 from contour_node.store.audit import parse_line
 from contour_node.store.audit_file import export_audit

@@ -7,7 +7,7 @@ from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
 
-from contour_node.node.stand_in import StandIn
+from contour_node.network.dimse.stand_in import StandIn
 from tests.support.nodes import wait_for
 
 

@@ -7,15 +7,15 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.uid import EnhancedCTImageStorage
 
-from contour_node.imaging.export import write_series
-from contour_node.imaging.geometry import Geometry
-from contour_node.imaging.series import read_series
-from contour_node.imaging.volume import Volume
-from contour_node.rt.reader import read_rois
-from contour_node.rt.structure_set import Dialect, Structure, StructureSet
-from contour_node.rt.writer import write_rtstruct
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
+from contour_node.dicom.export import write_series
+from contour_node.dicom.rtstruct_reader import read_rois
+from contour_node.dicom.rtstruct_writer import write_rtstruct
+from contour_node.dicom.series import read_series
+from contour_node.dicom.structure_set import Dialect, Structure, StructureSet
 from contour_node.structures.filling import fill_outlines
-from contour_node.structures.mask import Mask
 from contour_node.structures.nomenclature import term_for
 
 # ImageOrientationPatient for each PatientPosition.

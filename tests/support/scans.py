@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from pydicom import dcmread
 
-from contour_node.imaging.export import write_series
-from contour_node.imaging.folder import choose_series
-from contour_node.imaging.series import assemble_series
-from contour_node.rt.reader import read_rois
+from contour_node.dicom.export import write_series
+from contour_node.dicom.folder import choose_series
+from contour_node.dicom.rtstruct_reader import read_rois
+from contour_node.dicom.series import assemble_series
 from contour_node.structures.filling import fill_outlines
 from contour_node.training.nifti_scans import read_patient_folder
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import psycopg
 
-from contour_node.node.stand_in import free_port
+from contour_node.network.dimse.stand_in import free_port
 from tests.support.nodes import answers, wait_for
 from tests.support.tools import run_tool, tool
 

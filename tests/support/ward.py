@@ -20,14 +20,14 @@ from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
 from contour_node.config.settings import load_settings
-from contour_node.imaging.content import digest_of_file
-from contour_node.imaging.export import write_series
-from contour_node.imaging.volume import Volume
-from contour_node.node.incoming import Incoming
-from contour_node.node.reception import Reception
-from contour_node.node.worker import Worker
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
+from contour_node.dicom.content import digest_of_file
+from contour_node.dicom.export import write_series
+from contour_node.network.dimse.incoming import Incoming
+from contour_node.network.dimse.reception import Reception
+from contour_node.service.worker import Worker
 from contour_node.store.store import STORE_FAILURES, Store
-from contour_node.structures.mask import Mask
 from contour_node.workflow.delivery import deliver
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.outbox import Outbox

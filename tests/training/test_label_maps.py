@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from contour_node.dicom.export import write_series
+from contour_node.dicom.series import read_series
 from contour_node.errors import ConfigError
 from contour_node.evaluation.metrics import dice
-from contour_node.imaging.export import write_series
-from contour_node.imaging.nifti import write_nifti
-from contour_node.imaging.series import read_series
+from contour_node.nifti import write_nifti
 from contour_node.structures.aliases import Aliases
 from contour_node.training.patches import PatchSampler
-from contour_node.training.plan import Wishes, plan_model
+from contour_node.training.plan import ModelOptions, plan_model
 from contour_node.training.sources import prepare_source
 from contour_node.training.survey import survey
 from contour_node.training.tissues import read_tissues
@@ -82,7 +82,7 @@ def test_each_patch_is_painted_anew_and_lies_on_its_labels(maps, cosines):
     for path in maps.glob("*.nii.gz"):
         write_nifti(label_map(0, grid((48, 64, 84), (2, 2, 2), cosines))[0], path)
     found = survey(maps, Aliases(), [], None)
-    manifest = plan_model(found, Wishes("test", within="other"), "tiny")
+    manifest = plan_model(found, ModelOptions("test", within="other"), "tiny")
     sampler = PatchSampler(
         [prepare_source(found.training[0].read(["Prostate"]), manifest)], manifest
     )

@@ -8,16 +8,16 @@ import pytest
 import torch
 from pydicom import dcmread
 
+from contour_node.dicom.export import write_series
 from contour_node.errors import ContourNodeError
 from contour_node.evaluation.metrics import dice
-from contour_node.imaging.export import write_series
-from contour_node.imaging.nifti import write_nifti
-from contour_node.node.stand_in import StandIn
+from contour_node.network.dimse.stand_in import StandIn
+from contour_node.nifti import write_nifti
 from contour_node.structures.aliases import Aliases
 from contour_node.training.dicom_scans import dicom_scans
 from contour_node.training.loop import Trainer, masked_loss
 from contour_node.training.patches import PatchSampler
-from contour_node.training.plan import Wishes, plan_model
+from contour_node.training.plan import ModelOptions, plan_model
 from contour_node.training.sources import prepare_source
 from contour_node.training.survey import survey
 from tests.support.nodes import QUIET, SteppedNode
@@ -139,7 +139,7 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
 )
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, asked, depth):
     found = nifti_pairs(tmp_path, modality, spacing)
-    manifest = plan_model(found, Wishes("test", dimensions=asked), "small")
+    manifest = plan_model(found, ModelOptions("test", dimensions=asked), "small")
     assert (manifest.patch[0], manifest.spacing_mm) == (depth, (spacing[0], 3, 3))
     sampler = sampler_for(found, manifest)
     whole, stopped = (Trainer(manifest, 4, 0, CPU, tmp_path / name) for name in ("whole", "parts"))
@@ -161,7 +161,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, a
 @pytest.mark.parametrize(("asked", "planned"), [(2.5, 2.5), (5, 5), (1, 2)])
 def test_a_spacing_can_be_asked_for_down_to_the_datas_own(tmp_path, asked, planned):
     found = nifti_pairs(tmp_path, "CT", (2, 2, 2))
-    manifest = plan_model(found, Wishes("test", spacing_mm=asked), "small")
+    manifest = plan_model(found, ModelOptions("test", spacing_mm=asked), "small")
     assert manifest.spacing_mm == (planned,) * 3
 
 
@@ -174,7 +174,7 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
         volume.values_zyx[masks["Eye_L"].dense()] = 400
         export(tmp_path / str(number), volume, masks, PatientID=str(number))
     found = survey(tmp_path, Aliases(), [], None)
-    sampler = sampler_for(found, plan_model(found, Wishes("test"), "tiny"))
+    sampler = sampler_for(found, plan_model(found, ModelOptions("test"), "tiny"))
     images, targets, _ = sampler.batch(40, np.random.default_rng(0))
     left_is_bright = set()
     for image, (left, right) in zip(images, targets > 0.9, strict=True):

@@ -1,0 +1,1 @@
+"""Structures that are found by image processing, without a model."""

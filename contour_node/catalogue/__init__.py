@@ -1,1 +1,0 @@
-"""Model manifests and installed models. Imports no torch."""

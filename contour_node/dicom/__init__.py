@@ -1,0 +1,1 @@
+"""DICOM images, structure sets, segmentations and doses, to and from the core types."""

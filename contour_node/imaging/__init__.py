@@ -1,1 +1,0 @@
-"""Geometry, and the way from DICOM files to a checked volume."""

@@ -1,0 +1,1 @@
+"""Converting a model that was trained with nnU-Net into our format."""

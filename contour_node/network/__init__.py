@@ -1,0 +1,1 @@
+"""Exchanging DICOM objects with other machines."""

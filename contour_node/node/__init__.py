@@ -1,1 +1,0 @@
-"""The roles of a running node."""

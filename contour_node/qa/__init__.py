@@ -1,0 +1,1 @@
+"""Quality assurance: commissioning, constancy, the phantom, and the edits of planners."""

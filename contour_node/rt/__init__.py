@@ -1,1 +1,0 @@
-"""DICOM structure sets and segmentations."""

@@ -1,0 +1,1 @@
+"""The roles of a running node, their supervisor, and its alerts."""

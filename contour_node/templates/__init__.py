@@ -1,0 +1,1 @@
+"""Templates: their formulas, and the providers that formulas take masks from."""

@@ -1,0 +1,143 @@
+import json
+import math
+from io import BytesIO
+
+import pytest
+from pydicom import dcmread
+
+from contour_node.dicom.export import write_series
+from contour_node.dicom.series import read_series
+from contour_node.qa.feedback import review_next
+from contour_node.qa.phantom import send_phantoms
+from contour_node.qa.synthetic import PHANTOM, block_phantom
+from contour_node.store.schema import Review, SeriesRow
+from contour_node.structures.margins import Margin, expand
+from contour_node.workflow.jobs import add_job
+from contour_node.workflow.retention import delete_old_images
+from tests.support.nodes import QUIET
+from tests.support.phantoms import edit, masks_in, save_rtstruct
+from tests.support.tools import contour_node
+
+ROUTE = """
+[route:three]
+called_ae = CONTOUR
+template = three
+destinations = tps
+[template:three]
+extends = body
+structure.Bone = image:Bone
+structure.Ring = expand(Bone, 6) - Bone
+"""
+
+
+@pytest.fixture
+def send_back(make_node, tps, ct_files, tmp_path):
+    node = make_node(node="feedback_ae = FEEDBACK", sections=ROUTE, tps="rename.Body = Skin")
+    node.push(ct_files)
+    node.advance(QUIET)
+    delete_old_images(node.store, 0)
+    series = read_series(ct_files)
+
+    def send(change=None, **attributes):
+        masks = masks_in(tps.received[0], series.geometry)
+        path = save_rtstruct(tmp_path / "back.dcm", series, change(masks) if change else masks)
+        edit(path, **attributes)
+        node.push([path], called="FEEDBACK")
+        assert review_next(node.store, node.settings.aliases)
+        return node
+
+    return send
+
+
+def redraw(masks):
+    return {"External": masks["Skin"], "Bone": expand(masks["Bone"], Margin(*[6] * 6))}
+
+
+def test_edits_are_recorded_after_the_images_are_gone(send_back, tmp_path):
+    send_back()
+    node = send_back(redraw)
+    done = contour_node("report", "-c", node.config, "--json", "-o", tmp_path / "report.html")
+    rows = {row["structure"]: row for row in json.loads(done.stdout)}
+    verdicts = {
+        name: (row["accepted"], row["edited"], row["removed"]) for name, row in rows.items()
+    }
+    assert verdicts == {"Body": (1, 0, 0), "Bone": (0, 1, 0), "Ring": (0, 0, 1)}
+    assert 0.3 < rows["Bone"]["mean_dice"] < 0.7
+    assert (tmp_path / "report.html").read_text().count("<img") == 3
+
+
+def test_another_patients_structure_set_is_not_paired(send_back):
+    node = send_back(PatientID="OTHER")
+    assert (len(node.events("unpaired")), node.events("reviewed")) == (1, [])
+
+
+def test_a_shift_raises_one_alert(send_back):
+    node = send_back()
+    about = {
+        "structure": "Bone",
+        "model": "image processing",
+        "scanner": "an unnamed scanner",
+        "verdict": "edited",
+    }
+    with node.store.writing() as transaction:
+        transaction.session.add(series := SeriesRow(key="k", uid="1", called_ae="A", modality="CT"))
+        other = add_job(transaction, series, "")
+        transaction.session.query(Review).delete()
+        dice = [0.9 + n / 1000 for n in range(20)] + [0.8] * 14
+        transaction.session.add_all(Review(job_id=other.id, dice=each, **about) for each in dice)
+    assert node.events("alert") == []
+    send_back(redraw)
+    send_back(redraw)
+    assert ["Bone" in event["reason"] for event in node.events("alert")] == [True]
+
+
+def test_the_phantom_arrives_as_stated_in_four_positions(make_node, tps):
+    node = make_node(sections="[route:qa]\ncalled_ae = QA\ntemplate = phantom\ndestinations = tps")
+    send_phantoms(node.settings, "CTSIM")
+    node.advance(QUIET)
+    assert len(tps.received) == 4 * 61
+    for content in tps.received[-4:]:
+        position = dcmread(BytesIO(content)).PatientID[-3:]
+        masks = masks_in(content, block_phantom(position).geometry)
+        for name, block in PHANTOM.items():
+            assert masks[name].centroid_lps == pytest.approx(block.centre_lps, abs=0.01)
+            assert masks[name].volume_cc == pytest.approx(
+                math.prod(block.sides_mm) / 1000, rel=0.01
+            )
+
+
+def test_the_scheduled_constancy_test_notices_a_change(node):
+    assert not node.worker._next_task()
+    for _ in range(2):
+        node.clock.now += 86401
+        assert node.worker._next_task()
+    assert (len(node.events("constant")), node.events("alert")) == (2, [])
+    engine = node.worker._pipeline.engine
+    engine.load(node.settings.models.get("head-neck"))[0].head.bias.data[1] += 0.3
+    node.clock.now += 86401
+    node.worker._next_task()
+    assert node.events("alert")[0]["reason"].endswith("in Brainstem.")
+
+
+def test_which_patients_a_model_has_touched(make_node, head, ct_files, tmp_path):
+    node = make_node(
+        sections="[route:hn]\ncalled_ae = HN\ntemplate = head-neck\ndestinations = tps"
+    )
+    node.push(ct_files)
+    node.push(write_series(head, tmp_path / "head", PatientID="HEAD"), called="HN")
+    node.advance(QUIET)
+    for options, patients in (
+        (("--model", "head-neck", "--since", "2027-01-01"), ["HEAD"]),
+        (("--model", "head"), []),
+        (("--since", "2099-01-01"), []),
+    ):
+        jobs = json.loads(contour_node("jobs", "-c", node.config, "--json", *options).stdout)
+        assert [job["patient_id"] for job in jobs] == patients
+
+
+def test_constancy_fails_and_keeps_no_baseline_when_the_demo_head_is_held(make_node):
+    node = make_node(sections="[template:head-neck]\nmodality = MR\nstructure.Body = image:Body")
+    for options in ((), ("--accept",)):
+        done = contour_node("constancy", "-c", node.config, *options)
+        assert (done.returncode, "was held" in done.stderr) == (1, True)
+    assert (list(node.data_dir.glob("constancy/*")), len(node.alerts())) == ([], 2)
