@@ -10,7 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.harness import SCRATCH, ask_peer, scans
-from benchmarks.plans import new_architecture, old_architecture, published_stand_in, stand_in
+from benchmarks.plans import (
+    new_architecture,
+    old_architecture,
+    published_stand_in,
+    stand_in,
+)
 from contour_node.inference.engine import Engine
 from contour_node.models.catalogue import members
 from contour_node.nifti import write_nifti
@@ -35,18 +40,27 @@ def cases(home, steps, width, scale):
 
     def own(name, image, architecture, spacing, patch, **more):
         folder = (
-            home / name / f"nnUNetTrainer__nnUNetPlans__{'3d_fullres' if len(patch) == 3 else '2d'}"
+            home
+            / name
+            / f"nnUNetTrainer__nnUNetPlans__{'3d_fullres' if len(patch) == 3 else '2d'}"
         )
         spacing = [mm * scale for mm in spacing]
         return Case(
-            name, image, [stand_in(folder, architecture, spacing, patch, steps=steps, **more)]
+            name,
+            image,
+            [stand_in(folder, architecture, spacing, patch, steps=steps, **more)],
         )
 
     def published(task, image, *spacings):
         plain = old_architecture(width, 2)
         models = [
             published_stand_in(
-                home, name, plain, spacing, [32, 48, 48], steps * (4 if image == "head" else 1)
+                home,
+                name,
+                plain,
+                spacing,
+                [32, 48, 48],
+                steps * (4 if image == "head" else 1),
             )
             for group, spacing in spacings
             for name in members(group)
@@ -54,14 +68,26 @@ def cases(home, steps, width, scale):
         return Case(spacings[-1][0], image, models, task)
 
     cube, flat, whole, halved = [3, 3, 3], [1, 3, 3], [1, 1, 1], [2, 2, 2]
-    residual = new_architecture(width, [flat, cube, cube], [whole, [1, 2, 2], halved], [1, 2, 2])
+    residual = new_architecture(
+        width, [flat, cube, cube], [whole, [1, 2, 2], halved], [1, 2, 2]
+    )
     planar = new_architecture(width, [[3, 3]] * 3, [[1, 1], [2, 2], [2, 2]])
     plain = new_architecture(width, [cube, cube], [whole, halved])
-    regions = {"labels": REGIONS, "dataset": {"regions_class_order": [1, 3, 2]}, "masked": True}
+    regions = {
+        "labels": REGIONS,
+        "dataset": {"regions_class_order": [1, 3, 2]},
+        "masked": True,
+    }
     several = {"folds": 2, "mirror_axes": [0, 1, 2], "reader": "SimpleITKIO"}
-    yield own("old-plain", "ct", old_architecture(width, 2), [2.5, 2.2, 2.2], [32, 48, 48])
-    yield own("residual", "mr", residual, [7, 1.9, 1.9], [16, 48, 48], channel="T2", **several)
-    yield own("2d", "ct", planar, [2.4, 2.4], [96, 96], mirror_axes=[0, 1], reader="NibabelIO")
+    yield own(
+        "old-plain", "ct", old_architecture(width, 2), [2.5, 2.2, 2.2], [32, 48, 48]
+    )
+    yield own(
+        "residual", "mr", residual, [7, 1.9, 1.9], [16, 48, 48], channel="T2", **several
+    )
+    yield own(
+        "2d", "ct", planar, [2.4, 2.4], [96, 96], mirror_axes=[0, 1], reader="NibabelIO"
+    )
     yield own(
         "regions",
         "mr",
@@ -89,13 +115,20 @@ def run(home, images, steps, width=8, scale=1):
     chosen = list(cases(home, steps, width, scale))
     for kind, (volume, _) in images.items():
         write_nifti(volume, _made(home) / f"{kind}.nii.gz")
-    ask_peer("stand_ins.build", [model for case in chosen for model in case.models], home)
+    ask_peer(
+        "stand_ins.build", [model for case in chosen for model in case.models], home
+    )
     nnunet, published = [], []
     for case in chosen:
-        call = {"image": home / f"{case.image}.nii.gz", "output": home / f"{case.name}.npz"}
+        call = {
+            "image": home / f"{case.image}.nii.gz",
+            "output": home / f"{case.name}.npz",
+        }
         if case.task:
             call["image"] = images[case.image][1] or call["image"]
-            published.append(call | {"task": case.task, "fast": case.name == "total-3mm"})
+            published.append(
+                call | {"task": case.task, "fast": case.name == "total-3mm"}
+            )
         else:
             nnunet.append(call | {"results": case.models[0]["folder"]})
     ask_peer("predictions.nnunet", nnunet, home)
@@ -108,7 +141,9 @@ def run(home, images, steps, width=8, scale=1):
             for n, m in enumerate(case.models)
         ]
         theirs = np.load(home / f"{case.name}.npz")["classes"]
-        shares.append(agreement(our_classes(engine, images[case.image][0], models), theirs))
+        shares.append(
+            agreement(our_classes(engine, images[case.image][0], models), theirs)
+        )
         weights = "trained" if steps else "random"
         print(
             f"{case.name:<21} {weights:<8} {shares[-1]:.4%} of {np.count_nonzero(theirs)}",
@@ -130,7 +165,10 @@ def real_images():
     head = scans.openkbp_case("validation/pt_220")
     z = head.masks["Brainstem"].box[0].start
     return images | {
-        "head": (_part(head.volume, (slice(z, z + 10), *head.volume.geometry.whole[1:])), None)
+        "head": (
+            _part(head.volume, (slice(z, z + 10), *head.volume.geometry.whole[1:])),
+            None,
+        )
     }
 
 
@@ -138,14 +176,20 @@ def record():
     home = RECORDED
     shutil.rmtree(home, ignore_errors=True)
     run(
-        home, {kind: (textured(kind), None) for kind in ("ct", "mr", "head")}, 0, width=4, scale=1.5
+        home,
+        {kind: (textured(kind), None) for kind in ("ct", "mr", "head")},
+        0,
+        width=4,
+        scale=1.5,
     )
     for leftover in (*home.glob("*.nii.gz"), home / "config.json"):
         leftover.unlink()
 
 
 def _part(volume, box):
-    return replace(volume, values_zyx=volume.values_zyx[box], geometry=volume.geometry.crop(box))
+    return replace(
+        volume, values_zyx=volume.values_zyx[box], geometry=volume.geometry.crop(box)
+    )
 
 
 def _made(folder):
@@ -157,7 +201,10 @@ if __name__ == "__main__":
     if "--record" in sys.argv:
         record()
     elif (
-        min(run(SCRATCH / f"agreement-{n}", real_images(), n) for n in (TRAINING_STEPS, 0))
+        min(
+            run(SCRATCH / f"agreement-{n}", real_images(), n)
+            for n in (TRAINING_STEPS, 0)
+        )
         < REQUIRED
     ):
         sys.exit(f"Below {REQUIRED:.1%}")

@@ -16,7 +16,10 @@ def footprint(chaos):
     """Resident MB and open files, by role."""
     return {
         role: (
-            int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024,
+            int(
+                re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+            )
+            // 1024,
             len(list(Path(f"/proc/{pid}/fd").iterdir())),
         )
         for role, pid in chaos.node.roles().items()
@@ -27,7 +30,9 @@ def run(database, seed):
     with TemporaryDirectory() as folder, Chaos(Path(folder), database, seed) as chaos:
         chaos.run(series=200, kills=100)
         chaos.check()
-        print(f"Nothing lost, partial or doubled after {dict(chaos.faults)}", flush=True)
+        print(
+            f"Nothing lost, partial or doubled after {dict(chaos.faults)}", flush=True
+        )
         chaos.run(series=50, kills=0)
         before = footprint(chaos)
         chaos.run(series=150, kills=0)
@@ -35,7 +40,10 @@ def run(database, seed):
         chaos.check()
     print(f"MB and open files: {before}, and 150 series later: {after}")
     for role, (mb, files) in after.items():
-        assert mb - before[role][0] <= MAX_GROWTH_MB and files - before[role][1] <= MAX_MORE_FILES
+        assert (
+            mb - before[role][0] <= MAX_GROWTH_MB
+            and files - before[role][1] <= MAX_MORE_FILES
+        )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,10 @@ def with_patients(folder, scale):
     )
     yield "`commission` on them", measure(*OURS, "commission", data, *report, *config)
     brief = ("--name", "brief", "--size", "tiny", "--steps", 1)
-    yield "`train` on them, less the steps", measure(*OURS, "train", data, *brief, *config)
+    yield (
+        "`train` on them, less the steps",
+        measure(*OURS, "train", data, *brief, *config),
+    )
 
 
 def with_history(folder, scale):
@@ -45,13 +48,15 @@ def with_history(folder, scale):
     add_past_jobs(store, 250 * scale)
     about = {"model": "model", "scanner": "scanner", "verdict": "edited"}
     reviews = [
-        about | {"job_id": 10**6 + n // 8, "structure": f"S{n % 8}", "dice": random.random()}
+        about
+        | {"job_id": 10**6 + n // 8, "structure": f"S{n % 8}", "dice": random.random()}
         for n in range(2000 * scale)
     ]
     with store.engine.begin() as connection:
         connection.execute(insert(Review), reviews)
         connection.execute(
-            insert(AuditEvent), [{"at": 0, "event": "started", "details": ""}] * 10_000 * scale
+            insert(AuditEvent),
+            [{"at": 0, "event": "started", "details": ""}] * 10_000 * scale,
         )
     while export_audit(store):
         pass
@@ -70,7 +75,9 @@ def with_a_thorax(folder, scale):
     values = thorax.values_zyx.repeat(scale, axis=0)
     write_series(
         replace(
-            thorax, values_zyx=values, geometry=Geometry.regular(values.shape, (3 / scale, 1, 1))
+            thorax,
+            values_zyx=values,
+            geometry=Geometry.regular(values.shape, (3 / scale, 1, 1)),
         ),
         folder,
     )
@@ -86,13 +93,29 @@ def with_many_structures(folder, scale):
     for observer in range(3):
         masks = dict.fromkeys(names, ball(series.geometry, (2 * observer, 0, 0), 20))
         files.append(save_rtstruct(folder / f"{observer}.dcm", series, masks))
-    yield "`observers`, three; 15 and 150 structures", measure(*OURS, "observers", *files)
+    yield (
+        "`observers`, three; 15 and 150 structures",
+        measure(*OURS, "observers", *files),
+    )
     lines = [f"structure.{name} = image:Bone" for name in names]
-    route = ["[route:many]", "template = many", "destinations = tps", "[template:many]", *lines]
+    route = [
+        "[route:many]",
+        "template = many",
+        "destinations = tps",
+        "[template:many]",
+        *lines,
+    ]
     pacs_port, tps = free_port(), StandIn()
-    route += ["[source:pacs]", "ae_title=ORTHANC", "host=127.0.0.1", f"query_port={pacs_port}"]
+    route += [
+        "[source:pacs]",
+        "ae_title=ORTHANC",
+        "host=127.0.0.1",
+        f"query_port={pacs_port}",
+    ]
     with (
-        RunningNode(folder, tps.port, quiet=0, sections="\n".join(route), tps="seg = yes") as node,
+        RunningNode(
+            folder, tps.port, quiet=0, sections="\n".join(route), tps="seg = yes"
+        ) as node,
         orthanc(folder / "orthanc", pacs_port, node.port) as post,
     ):
         wait_for(lambda: len(node.events("started")) == 3)
@@ -102,7 +125,9 @@ def with_many_structures(folder, scale):
             "Network: them as RTSTRUCT and SEG",
             timed(lambda: wait_for(lambda: tps.received[1:]), worker),
         )
-        for path in write_series(phantom(grid((60 * scale, 128, 128), (1, 2, 2))), folder / "past"):
+        for path in write_series(
+            phantom(grid((60 * scale, 128, 128), (1, 2, 2))), folder / "past"
+        ):
             post("/instances", path.read_bytes())
         pull = ("pull", "pacs", "--patient", "SYNTHETIC", "-c", node.config)
         yield "`pull` from Orthanc; 60 and 600 small slices", measure(*OURS, *pull)
@@ -114,7 +139,9 @@ def with_folds(folder, scale):
     results = folder / "results"
     results.mkdir()
     for name in ("plans.json", "dataset.json", *(f"fold_{n}" for n in range(scale))):
-        (results / name).symlink_to(model["folder"] / ("fold_0" if "fold" in name else name))
+        (results / name).symlink_to(
+            model["folder"] / ("fold_0" if "fold" in name else name)
+        )
     options = ("--name", "own", "-c", RunningNode(folder, 1).config)
     yield (
         "`models import`; 1 and 10 folds of 17 million weights",
@@ -123,4 +150,6 @@ def with_folds(folder, scale):
 
 
 def main():
-    print_scaling(with_patients, with_history, with_a_thorax, with_many_structures, with_folds)
+    print_scaling(
+        with_patients, with_history, with_a_thorax, with_many_structures, with_folds
+    )

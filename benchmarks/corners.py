@@ -35,7 +35,10 @@ def timed(action, pid):
     """With the peak memory so far of the role that does the work."""
     started = time.perf_counter()
     action()
-    seconds, status = time.perf_counter() - started, Path(f"/proc/{pid}/status").read_text()
+    seconds, status = (
+        time.perf_counter() - started,
+        Path(f"/proc/{pid}/status").read_text(),
+    )
     return Cost(seconds, int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 976562)
 
 
@@ -47,7 +50,8 @@ def logged_in(port):
 
     def get(page, **form):
         return browser.open(
-            f"http://127.0.0.1:{port}{page}", urllib.parse.urlencode(form).encode() or None
+            f"http://127.0.0.1:{port}{page}",
+            urllib.parse.urlencode(form).encode() or None,
         ).read()
 
     get(
@@ -66,11 +70,22 @@ def with_slices(folder, scale):
         measure(*OURS, "contour", folder / "ct", "-t", "body", "-o", folder / "o.dcm"),
     )
     tps, port = StandIn(), free_port()
-    with RunningNode(folder, tps.port, quiet=0, sections=f"[console]\nport={port}") as node:
+    with RunningNode(
+        folder, tps.port, quiet=0, sections=f"[console]\nport={port}"
+    ) as node:
         wait_for(lambda: len(node.events("started")) == 4)
         roles, command = (
             node.roles(),
-            ("+sd", "-aet", "CTSIM", "-aec", "CONTOUR", "127.0.0.1", node.port, folder / "ct"),
+            (
+                "+sd",
+                "-aet",
+                "CTSIM",
+                "-aec",
+                "CONTOUR",
+                "127.0.0.1",
+                node.port,
+                folder / "ct",
+            ),
         )
         yield (
             "Network: receiving them",
@@ -83,9 +98,15 @@ def with_slices(folder, scale):
         Users(node.data_dir).set_password("bench", "benchmarking")
         get = logged_in(port)
         yield "Console: their job page", timed(lambda: get("/jobs/1"), roles["console"])
-        yield "Console: a further slice", timed(lambda: get("/jobs/1/slice?z=9"), roles["console"])
+        yield (
+            "Console: a further slice",
+            timed(lambda: get("/jobs/1/slice?z=9"), roles["console"]),
+        )
         add_past_jobs(Store(node.data_dir), 10_000 * scale)
-        yield "Console: queue; 10,000 and 100,000 jobs", timed(lambda: get("/"), roles["console"])
+        yield (
+            "Console: queue; 10,000 and 100,000 jobs",
+            timed(lambda: get("/"), roles["console"]),
+        )
         yield "Console: `/metrics`", timed(lambda: get("/metrics"), roles["console"])
         for words in (
             "status",
@@ -111,10 +132,14 @@ def with_structures(folder, scale):
         for n, name in enumerate(names)
     ]
     (config := folder / "many.ini").write_text("\n".join(["[template:many]", *lines]))
-    auto, reference, dose = (folder / f"{name}.dcm" for name in ("auto", "reference", "dose"))
+    auto, reference, dose = (
+        folder / f"{name}.dcm" for name in ("auto", "reference", "dose")
+    )
     yield (
         "`contour`, head model; 15 and 150 margins",
-        measure(*OURS, "contour", folder / "head", "-t", "many", "-o", auto, "-c", config),
+        measure(
+            *OURS, "contour", folder / "head", "-t", "many", "-o", auto, "-c", config
+        ),
     )
     save_rtstruct(
         reference,
@@ -122,9 +147,14 @@ def with_structures(folder, scale):
         dict.fromkeys(names, ball(series.geometry, (150, 150, 190), (18, 18, 35))),
     )
     write_dose(
-        replace(head, values_zyx=20 * points(head.geometry)[..., 1]), folder / "head/0001.dcm", dose
+        replace(head, values_zyx=20 * points(head.geometry)[..., 1]),
+        folder / "head/0001.dcm",
+        dose,
     )
-    yield "`evaluate` them", measure(*OURS, "evaluate", "--auto", auto, "--reference", reference)
+    yield (
+        "`evaluate` them",
+        measure(*OURS, "evaluate", "--auto", auto, "--reference", reference),
+    )
     yield "`dvh` of them", measure(*OURS, "dvh", "--structures", auto, "--dose", dose)
 
 
@@ -135,7 +165,9 @@ def with_brain(folder, scale):
     write_series(Volume(values.numpy(), finer, "MR"), folder / "mr")
     yield (
         "`contour`, brain-mr; voxels of 1 and 0.46 mm",
-        measure(*OURS, "contour", folder / "mr", "-t", "brain-mr", "-o", folder / "o.dcm"),
+        measure(
+            *OURS, "contour", folder / "mr", "-t", "brain-mr", "-o", folder / "o.dcm"
+        ),
     )
 
 

@@ -33,14 +33,22 @@ class Cost:
     peak_gb: float
 
     def __str__(self):
-        return f"{self.seconds:.{1 if self.seconds >= 1 else 2}f} s, {self.peak_gb:.2f} GB"
+        return (
+            f"{self.seconds:.{1 if self.seconds >= 1 else 2}f} s, {self.peak_gb:.2f} GB"
+        )
 
 
 def environment(home):
     """TotalSegmentator finds its weights under `home`, and reports nothing to its authors."""
     home.mkdir(parents=True, exist_ok=True)
-    settings = {"totalseg_id": "none", "send_usage_stats": False, "prediction_counter": 0}
-    (home / "config.json").write_text(json.dumps(settings | {"statistics_disclaimer_shown": True}))
+    settings = {
+        "totalseg_id": "none",
+        "send_usage_stats": False,
+        "prediction_counter": 0,
+    }
+    (home / "config.json").write_text(
+        json.dumps(settings | {"statistics_disclaimer_shown": True})
+    )
     return os.environ | {"TOTALSEG_HOME_DIR": str(home), "XDG_DATA_HOME": str(home)}
 
 

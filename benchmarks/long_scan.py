@@ -22,5 +22,7 @@ def write_scan(folder, slices):
 def main():
     prepared(fast_model(), "fast", "totalsegmentator")
     write_scan(SCRATCH / "long", SLICES)
-    cost = measure(*OURS, "contour", SCRATCH / "long", "-t", "fast", "-o", SCRATCH / "ours.dcm")
+    cost = measure(
+        *OURS, "contour", SCRATCH / "long", "-t", "fast", "-o", SCRATCH / "ours.dcm"
+    )
     print(f"{SLICES} slices and 117 classes: {cost}", flush=True)

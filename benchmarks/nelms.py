@@ -10,23 +10,33 @@ from tests.support.nelms import nelms_rows, only_dvh
 
 def main():
     rows, seconds, errors = list(nelms_rows(scans)), 0, []
-    theirs = ask_peer("dose.dicompyler", [{"structures": s, "dose": d} for _, s, d in rows])
-    print("| Structure | Gradient |", *(f"{n} | Ours | Theirs |" for n in ("cc", "Dmean", "D95")))
+    theirs = ask_peer(
+        "dose.dicompyler", [{"structures": s, "dose": d} for _, s, d in rows]
+    )
+    print(
+        "| Structure | Gradient |",
+        *(f"{n} | Ours | Theirs |" for n in ("cc", "Dmean", "D95")),
+    )
     print("|---" * 11 + "|")
     for (row, *files), peer in zip(rows, theirs, strict=True):
         started, dvh = time.perf_counter(), only_dvh(*files)
         ours = dvh.volume_cc, dvh.value("Dmean"), dvh.value("D95%")
         seconds += time.perf_counter() - started
-        exact = np.array([row["Total Volume (cc)"], row["Dmean"], row["D95"]], float) / (
+        exact = np.array(
+            [row["Total Volume (cc)"], row["Dmean"], row["D95"]], float
+        ) / (
             1,
             100,
             100,
         )
         errors.append(100 * (np.array([ours, peer[:3]]) / exact - 1))
         cells = [
-            f"{e:.2f} | {a:+.1f}% | {b:+.1f}%" for e, a, b in zip(exact, *errors[-1], strict=True)
+            f"{e:.2f} | {a:+.1f}% | {b:+.1f}%"
+            for e, a, b in zip(exact, *errors[-1], strict=True)
         ]
-        print(f"| {row['Structure name']} | {row['Gradient direction']} | {' | '.join(cells)} |")
+        print(
+            f"| {row['Structure name']} | {row['Gradient direction']} | {' | '.join(cells)} |"
+        )
     is_fine = [row["CT slice spacing (mm)"] == "1mm" for row, *_ in rows]
     for what, own in (("1 mm", np.array(errors)[is_fine]), ("all", errors)):
         print(

@@ -16,16 +16,22 @@ LABELS = {"background": 0} | {f"class{n}": n for n in range(1, 25)}
 def main():
     folder = SCRATCH / "Dataset900_StandIn" / "nnUNetTrainer__nnUNetPlans__3d_fullres"
     prepared(
-        stand_in(folder, old_architecture(32, 6), [1.5] * 3, [128] * 3, LABELS, steps=40),
+        stand_in(
+            folder, old_architecture(32, 6), [1.5] * 3, [128] * 3, LABELS, steps=40
+        ),
         "fine",
         "nnunet",
     )
     whole = scans.series("thorax-xio").volume
-    volume = replace(whole, values_zyx=whole.values_zyx[PART], geometry=whole.geometry.crop(PART))
+    volume = replace(
+        whole, values_zyx=whole.values_zyx[PART], geometry=whole.geometry.crop(PART)
+    )
     write_series(volume, SCRATCH / "chest")
     (SCRATCH / "chest-nifti").mkdir(exist_ok=True)
     write_nifti(volume, SCRATCH / "chest-nifti" / "chest_0000.nii.gz")
-    ours = measure(*OURS, "contour", SCRATCH / "chest", "-t", "fine", "-o", SCRATCH / "ours.dcm")
+    ours = measure(
+        *OURS, "contour", SCRATCH / "chest", "-t", "fine", "-o", SCRATCH / "ours.dcm"
+    )
     theirs = measure(
         *(
             "env",
@@ -38,6 +44,13 @@ def main():
             "-f",
             0,
         ),
-        *("-i", SCRATCH / "chest-nifti", "-o", SCRATCH / "chest-labels", "-device", "cpu"),
+        *(
+            "-i",
+            SCRATCH / "chest-nifti",
+            "-o",
+            SCRATCH / "chest-labels",
+            "-device",
+            "cpu",
+        ),
     )
     compare("chest at 1.5 mm", ours, "nnUNetv2_predict", theirs)

@@ -54,7 +54,9 @@ def new_architecture(base, kernels, strides, blocks=None):
     }
 
 
-def stand_in(folder, architecture, spacing, patch, labels=TISSUES, channel="CT", steps=0, **more):
+def stand_in(
+    folder, architecture, spacing, patch, labels=TISSUES, channel="CT", steps=0, **more
+):
     """The arguments of the peers' `stand_ins.build`."""
     resampling = {"is_seg": False, "order": 3, "order_z": 0, "force_separate_z": None}
     config = architecture | {
@@ -62,7 +64,9 @@ def stand_in(folder, architecture, spacing, patch, labels=TISSUES, channel="CT",
         "preprocessor_name": "DefaultPreprocessor",
         "patch_size": patch,
         "spacing": spacing,
-        "normalization_schemes": ["CTNormalization" if channel == "CT" else "ZScoreNormalization"],
+        "normalization_schemes": [
+            "CTNormalization" if channel == "CT" else "ZScoreNormalization"
+        ],
         "use_mask_for_norm": [more.get("masked", False)],
         **{
             f"resampling_fn_{x}": "resample_data_or_seg_to_shape"
@@ -72,8 +76,16 @@ def stand_in(folder, architecture, spacing, patch, labels=TISSUES, channel="CT",
         "resampling_fn_seg_kwargs": resampling | {"is_seg": True, "order": 1},
         "resampling_fn_probabilities_kwargs": resampling | {"order": 1},
     }
-    transpose, configuration = more.get("transpose", [0, 1, 2]), folder.name.rpartition("__")[2]
-    seen = {"percentile_00_5": -1004, "percentile_99_5": 1588, "mean": -50.387, "std": 503.392}
+    transpose, configuration = (
+        more.get("transpose", [0, 1, 2]),
+        folder.name.rpartition("__")[2],
+    )
+    seen = {
+        "percentile_00_5": -1004,
+        "percentile_99_5": 1588,
+        "mean": -50.387,
+        "std": 503.392,
+    }
     plans = {
         "dataset_name": folder.parent.name,
         "plans_name": "nnUNetPlans",
@@ -84,7 +96,11 @@ def stand_in(folder, architecture, spacing, patch, labels=TISSUES, channel="CT",
         "foreground_intensity_properties_per_channel": {"0": seen},
         "configurations": {"base": config, configuration: {"inherits_from": "base"}},
     }
-    dataset = {"channel_names": {"0": channel}, "labels": labels, "file_ending": ".nii.gz"}
+    dataset = {
+        "channel_names": {"0": channel},
+        "labels": labels,
+        "file_ending": ".nii.gz",
+    }
     training = {"image": scans / "ct-other-sites/pelvis.nii.gz", "steps": steps}
     return {
         "folder": folder,
@@ -101,10 +117,21 @@ def published_stand_in(home, name, architecture, spacing, patch, steps):
     """Where TotalSegmentator looks for one of its models, and with that model's labels."""
     entry = catalogue()[name]
     results = f"{TRAINERS[entry.group or name]}__nnUNetPlans__{entry.configuration}"
-    labels = {label: value for value, label in enumerate(["background", *entry.label_names])}
+    labels = {
+        label: value for value, label in enumerate(["background", *entry.label_names])
+    }
     # Unsided classes, or the node would rightly hold the result.
-    classes = [labels.get(label, n) for n, label in enumerate(("colon", "skull", "liver"), 1)]
+    classes = [
+        labels.get(label, n) for n, label in enumerate(("colon", "skull", "liver"), 1)
+    ]
     folder = home / "nnunet" / "results" / entry.dataset / results
     return stand_in(
-        folder, architecture, spacing, patch, labels, entry.modality, steps, classes=classes
+        folder,
+        architecture,
+        spacing,
+        patch,
+        labels,
+        entry.modality,
+        steps,
+        classes=classes,
     )

@@ -45,11 +45,17 @@ def main():
         folder / "peer",
     ]
     ours, theirs = [], []
-    with subprocess.Popen(command) as storescp, RunningNode(folder, tps.port, quiet=3) as node:
+    with (
+        subprocess.Popen(command) as storescp,
+        RunningNode(folder, tps.port, quiet=3) as node,
+    ):
         try:
             wait_for(lambda: answers(peer_port) and len(node.events("started")) == 3)
             for run in range(RUNS):
-                for old in (*folder.glob("peer/*"), *folder.glob("var/spool/*/*/images/*")):
+                for old in (
+                    *folder.glob("peer/*"),
+                    *folder.glob("var/spool/*/*/images/*"),
+                ):
                     old.unlink()
                 paths = write_series(volume, folder / "series")
                 theirs.append(images_per_second(peer_port, paths))
@@ -64,10 +70,16 @@ def main():
         f"{median(ours) / median(theirs):.1f} times as fast"
     )
     received, contoured, delivered = (
-        [datetime.fromisoformat(event["time"]).timestamp() for event in node.events(name)]
+        [
+            datetime.fromisoformat(event["time"]).timestamp()
+            for event in node.events(name)
+        ]
         for name in ("received", "contoured", "delivered")
     )
-    late = max(d - max(r + 3, c) for r, c, d in zip(received, contoured, delivered, strict=True))
+    late = max(
+        d - max(r + 3, c)
+        for r, c, d in zip(received, contoured, delivered, strict=True)
+    )
     print(
         f"Delivered at most {late:.2f} s after both the quiet period and the contouring had ended"
     )

@@ -12,13 +12,20 @@ def prepared(model, name, profile):
     """Builds the stand-in once, and imports it as a user would."""
     ask_peer("stand_ins.build", [model])
     shutil.rmtree(SCRATCH / "contour-node" / "models" / name, ignore_errors=True)
-    measure(*OURS, "models", "import", model["folder"], "--name", name, "--profile", profile)
+    measure(
+        *OURS, "models", "import", model["folder"], "--name", name, "--profile", profile
+    )
     return model["folder"]
 
 
 def fast_model():
     return published_stand_in(
-        SCRATCH, "total-3mm", old_architecture(32, 5), [3] * 3, [112, 112, 128], TRAINING_STEPS
+        SCRATCH,
+        "total-3mm",
+        old_architecture(32, 5),
+        [3] * 3,
+        [112, 112, 128],
+        TRAINING_STEPS,
     )
 
 

@@ -46,10 +46,15 @@ def main():
     np.savez_compressed(
         SCRATCH / "masks.npz", **{name: mask.dense() for name, mask in masks.items()}
     )
-    call = {"images": scans / "pelvis-raystation", "masks": SCRATCH / "masks.npz", "output": theirs}
+    call = {
+        "images": scans / "pelvis-raystation",
+        "masks": SCRATCH / "masks.npz",
+        "output": theirs,
+    }
     peer = min(ask_peer("writing.rt_utils", [call] * RUNS))
     errors = [
-        worst_volume_error(path, masks, series.geometry.spacing_mm[0]) for path in (ours, theirs)
+        worst_volume_error(path, masks, series.geometry.spacing_mm[0])
+        for path in (ours, theirs)
     ]
     print(
         f"{len(masks)} structures: {whole:.2f} s, of which {checking:.2f} s read them back; "

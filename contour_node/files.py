@@ -33,7 +33,9 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def synced_draft(folder: Path, parts: Parts, blank: Path | None = None) -> Iterator[Path]:
+def synced_draft(
+    folder: Path, parts: Parts, blank: Path | None = None
+) -> Iterator[Path]:
     """Yields a file that is safely on disk, for the caller to give its real name."""
     draft = blank or _new_draft(folder)
     try:

@@ -19,7 +19,9 @@ def read_nifti(path: Path, modality: str) -> Volume:
     try:
         image = nibabel.nifti1.load(path)
         if not (image.header["sform_code"] or image.header["qform_code"]):
-            raise ValueError("it does not record its orientation, so left and right are unknown")
+            raise ValueError(
+                "it does not record its orientation, so left and right are unknown"
+            )
         to_lps = nibabel.orientations.io_orientation(_RAS_TO_LPS @ image.affine)
         image = image.as_reoriented(to_lps)
         values_zyx = np.ascontiguousarray(image.get_fdata(dtype=np.float32).T)
@@ -30,13 +32,17 @@ def read_nifti(path: Path, modality: str) -> Volume:
     affine = _RAS_TO_LPS @ image.affine
     steps_zyx = affine[:3, 2::-1].T
     spacing = np.linalg.norm(steps_zyx, axis=1)
-    grid = Geometry.regular(values_zyx.shape, spacing, affine[:3, 3], steps_zyx / spacing[:, None])
+    grid = Geometry.regular(
+        values_zyx.shape, spacing, affine[:3, 3], steps_zyx / spacing[:, None]
+    )
     return Volume(values_zyx, grid, modality)
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
     """Write a volume whose slices are evenly spaced, rounded to 16-bit integers."""
-    origin, *ends = volume.geometry.to_patient([(0, 0, 0), (0, 0, 1), (0, 1, 0), (1, 0, 0)])
+    origin, *ends = volume.geometry.to_patient(
+        [(0, 0, 0), (0, 0, 1), (0, 1, 0), (1, 0, 0)]
+    )
     affine = np.eye(4)
     affine[:3] = np.column_stack([*(ends - origin), origin])
     values_xyz = np.rint(volume.values_zyx.T).astype(np.int16)

@@ -34,7 +34,10 @@ class Pipeline:
     """Keeps its networks loaded from one series to the next."""
 
     def __init__(
-        self, models: Models, device: str, report: Callable[[str, float], None] | None = None
+        self,
+        models: Models,
+        device: str,
+        report: Callable[[str, float], None] | None = None,
     ) -> None:
         self._models, self._device, self._report = models, device, report
 
@@ -72,13 +75,17 @@ class Pipeline:
                     drawing.labels[name, label.lower()] = each.mask
                     drawing.confidence[name, label.lower()] = each.confidence
         structures = _checked(drawing, template, models)
-        by_model = [mask for (source, _), mask in drawing.labels.items() if source in models]
+        by_model = [
+            mask for (source, _), mask in drawing.labels.items() if source in models
+        ]
         if not any(s.mask for s in structures) or (by_model and not any(by_model)):
             raise HoldError(
                 f"None of the structures of {template.name} was found: "
                 "check that the series shows that part of the body."
             )
-        return StructureSet(series, template.name, structures, tuple(map(str, models.values())))
+        return StructureSet(
+            series, template.name, structures, tuple(map(str, models.values()))
+        )
 
 
 class _Drawing:
@@ -94,18 +101,24 @@ class _Drawing:
 
     def evaluate(self, expression: Expression) -> Mask:
         if isinstance(expression, Operation):
-            return self._apply(expression, [self.evaluate(each) for each in expression.operands])
+            return self._apply(
+                expression, [self.evaluate(each) for each in expression.operands]
+            )
         key = expression.source, expression.label.lower()
         if key not in self.labels:
             if expression.source:
                 self._find_in_image(expression)
             else:
-                self.labels[key] = self.evaluate(self._template.entries[key[1]].expression)
+                self.labels[key] = self.evaluate(
+                    self._template.entries[key[1]].expression
+                )
         return self.labels[key]
 
     def _find_in_image(self, name: Name) -> None:
         if self._volume.modality != "CT":
-            raise HoldError(f"{name.label} is found by its Hounsfield units, so it needs a CT.")
+            raise HoldError(
+                f"{name.label} is found by its Hounsfield units, so it needs a CT."
+            )
         if name.label.lower() == "bone":
             self.labels[IMAGE, "bone"] = find_bone(self._volume, self.body)
         else:
@@ -133,9 +146,13 @@ def _require_in_range(volume: Volume, model: Model) -> None:
         raise HoldError(
             f"The series is {volume.modality}, and {manifest.name} is for {manifest.modality}."
         )
-    limits_mm = [manifest.max_spacing_mm[2 - abs(axis).argmax()] for axis in grid.directions_zyx]
+    limits_mm = [
+        manifest.max_spacing_mm[2 - abs(axis).argmax()] for axis in grid.directions_zyx
+    ]
     steps_mm = (grid.slab_mm.max(), *grid.pixel_spacing_mm)
-    for what, step, limit in zip(("slice", "pixel", "pixel"), steps_mm, limits_mm, strict=True):
+    for what, step, limit in zip(
+        ("slice", "pixel", "pixel"), steps_mm, limits_mm, strict=True
+    ):
         if step > limit + 0.01:
             raise HoldError(
                 f"The {what} spacing is {step:.1f} mm, and model {manifest.name} needs "
@@ -151,14 +168,23 @@ def _checked(
     for entry in template.sent:
         if "side" not in entry.skipped_checks:
             require_right_side(entry.name, masks, drawing.body)
-        mask, sources = masks[entry.name], {leaf.source for leaf in template.leaves(entry)}
-        made_by = ", ".join(sorted(str(models.get(each, "image processing")) for each in sources))
+        mask, sources = (
+            masks[entry.name],
+            {leaf.source for leaf in template.leaves(entry)},
+        )
+        made_by = ", ".join(
+            sorted(str(models.get(each, "image processing")) for each in sources)
+        )
         label, confidence = _model_label(entry, models, drawing)
-        warnings = list(findings(mask, drawing.body, label.volume_range_cc, entry.skipped_checks))
+        warnings = list(
+            findings(mask, drawing.body, label.volume_range_cc, entry.skipped_checks)
+        )
         if mask and confidence and confidence < (label.low_confidence or 0):
             warnings.append(f"has a low confidence of {confidence:.2f}")
         structures.append(
-            Structure(entry.name, mask, entry.term, made_by, tuple(warnings), confidence)
+            Structure(
+                entry.name, mask, entry.term, made_by, tuple(warnings), confidence
+            )
         )
     return tuple(structures)
 

@@ -40,10 +40,17 @@ def main(prepared: Path, output: Path, doses: Path | None = None) -> None:
         paths = write_series(case.volume, folder, PatientID=scan.patient)
         series = read_series(paths)
         structures = tuple(
-            Structure(name, replace(mask, geometry=series.geometry), term_for(name), "Reference")
+            Structure(
+                name,
+                replace(mask, geometry=series.geometry),
+                term_for(name),
+                "Reference",
+            )
             for name, mask in case.masks.items()
         )
-        content = write_rtstruct(StructureSet(series, "Reference", structures), Dialect()).content
+        content = write_rtstruct(
+            StructureSet(series, "Reference", structures), Dialect()
+        ).content
         rtstruct = dcmread(BytesIO(content))
         rtstruct.ApprovalStatus, rtstruct.StructureSetLabel = "APPROVED", "Reference"
         rtstruct.save_as(folder / "rtstruct.dcm")

@@ -65,7 +65,9 @@ def contour():
     def masks_of(volume, template, folder=None):
         """With a folder, by way of DICOM files and the RTSTRUCT."""
         series = as_series(volume, folder) if folder else Series(volume, [], [])
-        template = settings.template(template) if isinstance(template, str) else template
+        template = (
+            settings.template(template) if isinstance(template, str) else template
+        )
         result = pipeline.contour(series, template)
         if folder:
             return masks_in(write_rtstruct(result, Dialect()).content, series.geometry)

@@ -38,7 +38,9 @@ AGREEMENT = {"Brain": 0.9, "Brainstem": 0.8, "Hippocampus_L": 0.7, "Hippocampus_
 @pytest.fixture(scope="module")
 def case(scans, tmp_path_factory):
     folder = tmp_path_factory.mktemp("brain")
-    convert = runpy.run_path(ROOT / "models/brain-mr/prepare_data.py")["convert_test_scan"]
+    convert = runpy.run_path(ROOT / "models/brain-mr/prepare_data.py")[
+        "convert_test_scan"
+    ]
     convert(scans / "brain-mr-test/IXI012-HH-1211_T1.nii.gz", folder)
     return read_patient_folder(folder / "MR.nii.gz")
 
@@ -59,7 +61,9 @@ def test_a_sagittal_t1_is_delivered_with_an_avoidance_zone(case, tmp_path):
     found = masks_in(*tps.received, volume.geometry)
     assert set(found) == {*AGREEMENT, "Hippocampi_PRV05"}
     for name, least in AGREEMENT.items():
-        assert dice(moved_to(found[name], case.volume.geometry), case.masks[name]) > least, name
+        assert (
+            dice(moved_to(found[name], case.volume.geometry), case.masks[name]) > least
+        ), name
     both = (found["Hippocampus_L"] | found["Hippocampus_R"]).dense()
     distance_mm = ndimage.distance_transform_edt(~both, volume.geometry.spacing_mm)
     zone = found["Hippocampi_PRV05"].dense()
@@ -73,11 +77,17 @@ def test_the_demo_takes_an_mr_series_to_the_brain_model(case, tmp_path):
     write_series(case.volume, tmp_path / "mr")
     done = contour_node("demo", tmp_path / "mr", "-o", tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "Brainstem" in masks_in((tmp_path / "rtstruct.dcm").read_bytes(), case.volume.geometry)
+    assert "Brainstem" in masks_in(
+        (tmp_path / "rtstruct.dcm").read_bytes(), case.volume.geometry
+    )
 
 
-@pytest.mark.parametrize("cosines", [SAGITTAL, CORONAL, POSITIONS["FFP"], POSITIONS["HFDL"]])
-def test_every_slice_direction_gives_the_same_sides(contour, case, upright, tmp_path, cosines):
+@pytest.mark.parametrize(
+    "cosines", [SAGITTAL, CORONAL, POSITIONS["FFP"], POSITIONS["HFDL"]]
+)
+def test_every_slice_direction_gives_the_same_sides(
+    contour, case, upright, tmp_path, cosines
+):
     found = contour(repositioned(case.volume, cosines), "brain-mr", tmp_path)
     for name, mask in upright.items():
         assert dice(moved_to(found[name], mask.geometry), mask) > 0.99, name
@@ -92,23 +102,32 @@ def test_structures_stay_in_place_on_a_fine_oblique_grid(contour, case, upright)
     values = ndimage.map_coordinates(case.volume.values_zyx, index, order=1)
     found = contour(Volume(values, geometry, "MR"), "brain-mr")
     for name, mask in upright.items():
-        assert found[name].centroid_lps == pytest.approx(mask.centroid_lps, abs=1.5), name
+        assert found[name].centroid_lps == pytest.approx(mask.centroid_lps, abs=1.5), (
+            name
+        )
 
 
 @pytest.mark.parametrize("template", ["brain-mr", "brain-mr-fine"])
 @pytest.mark.parametrize("folder", ["mr-thigh-mim", "awkward/mr-abdomen-feetfirst"])
-def test_a_thigh_and_an_abdomen_are_held_for_their_anatomy(contour, scans, folder, template):
+def test_a_thigh_and_an_abdomen_are_held_for_their_anatomy(
+    contour, scans, folder, template
+):
     volume = scans.series(folder).volume
     # The abdomen's 8 mm slices alone would hold it.
     spacing_mm = np.minimum(volume.geometry.spacing_mm, 5)
-    thinner = replace(volume, geometry=Geometry.regular(volume.geometry.shape, spacing_mm))
+    thinner = replace(
+        volume, geometry=Geometry.regular(volume.geometry.shape, spacing_mm)
+    )
     with pytest.raises(HoldError, match="does not look like the anatomy"):
         contour(thinner, template)
 
 
 def test_a_head_recorded_back_to_front_or_without_its_base_is_held(contour, case):
     volume, grid = case.volume, case.volume.geometry
-    above = slice(case.masks["Hippocampus_L"].box[0].stop + 2, grid.shape[0]), *grid.whole[1:]
+    above = (
+        slice(case.masks["Hippocampus_L"].box[0].stop + 2, grid.shape[0]),
+        *grid.whole[1:],
+    )
     for wrong in (
         replace(volume, values_zyx=volume.values_zyx[:, ::-1, ::-1].copy()),
         replace(volume, values_zyx=volume.values_zyx[above], geometry=grid.crop(above)),
@@ -119,5 +138,7 @@ def test_a_head_recorded_back_to_front_or_without_its_base_is_held(contour, case
 
 def test_a_water_phantom_and_noise_are_held(contour):
     for _, case in non_patients("MR"):
-        with pytest.raises(HoldError, match=r"does not look like the anatomy|No patient"):
+        with pytest.raises(
+            HoldError, match=r"does not look like the anatomy|No patient"
+        ):
             contour(case.volume, "brain-mr")

@@ -10,7 +10,10 @@ from tests.support.nodes import RunningNode
 from tests.support.scans import ROOT
 from tests.support.tools import run, run_tool, tool
 
-UNITS = [f"contour-node-{role}.service" for role in ("listener", "worker@0", "sender", "console")]
+UNITS = [
+    f"contour-node-{role}.service"
+    for role in ("listener", "worker@0", "sender", "console")
+]
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -19,7 +22,9 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, ct_files, way):
         ROOT,
         tmp_path / "source",
         symlinks=True,
-        ignore=shutil.ignore_patterns(".*", "build", "var", "tests", "*.egg-info", "__pycache__"),
+        ignore=shutil.ignore_patterns(
+            ".*", "build", "var", "tests", "*.egg-info", "__pycache__"
+        ),
     )
     site = tmp_path / "site"
     pip = (sys.executable, "-m", "pip", "--quiet")
@@ -54,7 +59,9 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, ct_files, way):
         return done.stdout + done.stderr
 
     assert "Wrote" in installed("init")
-    assert "Wrote" in installed("contour", ct_files[0].parent, "-t", "body", "-o", "out.dcm")
+    assert "Wrote" in installed(
+        "contour", ct_files[0].parent, "-t", "body", "-o", "out.dcm"
+    )
     assert "ok      template head-neck" in installed("check", "-c", "contour-node.ini")
     (site / "contour_node/bundled/models/head-neck/weights.safetensors").unlink()
     assert str(site) in installed("check", "-c", "contour-node.ini")
@@ -64,7 +71,9 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, ct_files, way):
 def units(tmp_path):
     folder = shutil.copytree(ROOT / "systemd", tmp_path / "units")
     for path in folder.glob("*.service"):
-        path.write_text(path.read_text().replace("/opt/contour-node/bin/contour-node", "/bin/true"))
+        path.write_text(
+            path.read_text().replace("/opt/contour-node/bin/contour-node", "/bin/true")
+        )
     return os.environ | {"SYSTEMD_UNIT_PATH": f"{folder}:"}, folder
 
 
@@ -106,7 +115,9 @@ def test_a_role_tells_systemd_that_it_is_ready_and_alive(tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0{name}")
         systemd.settimeout(60)
-        with subprocess.Popen(command, env=os.environ | {"NOTIFY_SOCKET": f"@{name}"}) as role:
+        with subprocess.Popen(
+            command, env=os.environ | {"NOTIFY_SOCKET": f"@{name}"}
+        ) as role:
             messages = {systemd.recv(99), systemd.recv(99)}
             role.terminate()
     assert (messages, role.returncode) == ({b"READY=1", b"WATCHDOG=1"}, 0)

@@ -37,13 +37,19 @@ def test_a_phantom_gives_the_same_contours_in_every_position(contour, tmp_path):
     volume = phantom(grid((20, 70, 64), (3, 2, 3)))
     expected = contour(volume, "lungs-bone")
     assert expected["Bone"].centroid_lps == pytest.approx(BONE_CENTRE_LPS, abs=0.7)
-    for name, cosines in (POSITIONS | {"sagittal": SAGITTAL, "coronal": CORONAL}).items():
+    for name, cosines in (
+        POSITIONS | {"sagittal": SAGITTAL, "coronal": CORONAL}
+    ).items():
         found = contour(repositioned(volume, cosines), "lungs-bone", tmp_path / name)
         assert found.keys() == expected.keys()
-        assert all(moved_to(found[s], volume.geometry).same_as(expected[s]) for s in found), name
+        assert all(
+            moved_to(found[s], volume.geometry).same_as(expected[s]) for s in found
+        ), name
 
 
-def test_a_real_head_gives_the_same_contours_in_every_position(contour, scans, tmp_path):
+def test_a_real_head_gives_the_same_contours_in_every_position(
+    contour, scans, tmp_path
+):
     case = scans.openkbp_case("validation/pt_220")
     found = {
         name: contour(repositioned(case.volume, cosines), "head-neck", tmp_path / name)
@@ -52,7 +58,10 @@ def test_a_real_head_gives_the_same_contours_in_every_position(contour, scans, t
     expected = found.pop("HFS")
     for name, masks in found.items():
         for structure, mask in expected.items():
-            assert dice(moved_to(masks[structure], mask.geometry), mask) > 0.995, (name, structure)
+            assert dice(moved_to(masks[structure], mask.geometry), mask) > 0.995, (
+                name,
+                structure,
+            )
     clinical = [
         dice(moved_to(expected[s], case.volume.geometry), m)
         for s, m in case.masks.items()
@@ -65,7 +74,10 @@ def test_a_real_head_gives_the_same_contours_in_every_position(contour, scans, t
 def test_organs_stay_in_place_on_awkward_grids(contour, head, on_head, tmp_path, kind):
     geometry = {
         "tilted": grid(
-            (110, 170, 200), (2.5, 2, 1.5), (1, 0, 0, 0, 0.96, -0.28), shear=-0.28 / 0.96
+            (110, 170, 200),
+            (2.5, 2, 1.5),
+            (1, 0, 0, 0, 0.96, -0.28),
+            shear=-0.28 / 0.96,
         ),
         "variable": grid((0, 140, 200), (0, 2, 1.5), offsets=np.r_[-114:0:4, 0:114:2]),
     }[kind]
@@ -75,19 +87,25 @@ def test_organs_stay_in_place_on_awkward_grids(contour, head, on_head, tmp_path,
     values = ndimage.map_coordinates(head.values_zyx, index, order=1, cval=-1000)
     found = contour(Volume(values, geometry, "CT"), "head-neck", tmp_path)
     for name in ("Parotid_L", "Parotid_R", "Bone_Mandible", "Brainstem"):
-        assert found[name].centroid_lps == pytest.approx(on_head[name].centroid_lps, abs=2), name
+        assert found[name].centroid_lps == pytest.approx(
+            on_head[name].centroid_lps, abs=2
+        ), name
 
 
 def test_a_couch_a_mask_and_noise_change_little(contour, head):
     values = np.pad(head.values_zyx, ((0, 0), (0, 30), (60, 60)), constant_values=-1000)
-    roomy = Volume(values, Geometry.regular(values.shape, head.geometry.spacing_mm), "CT")
+    roomy = Volume(
+        values, Geometry.regular(values.shape, head.geometry.spacing_mm), "CT"
+    )
     bare = contour(roomy, "head-neck")
     skin = bare["Body"].dense()
     from_skin_mm = ndimage.distance_transform_edt(~skin, head.geometry.spacing_mm)
     painted = np.where((from_skin_mm > 1) & (from_skin_mm <= 3.5), 200, values)
     under_the_back = bare["Body"].box[1].stop
     painted[:, under_the_back : under_the_back + 15] = 200
-    noisy = (painted + np.random.default_rng(0).normal(0, 20, values.shape)).astype(np.float32)
+    noisy = (painted + np.random.default_rng(0).normal(0, 20, values.shape)).astype(
+        np.float32
+    )
     found = contour(replace(roomy, values_zyx=noisy), "head-neck")
     assert not found["Body"].dense()[:, under_the_back:].any()
     assert dice(found["Body"], bare["Body"]) > 0.98
@@ -134,7 +152,11 @@ def test_a_wrong_side_holds_the_job(contour, tmp_path):
         (phantom(modality="MR"), "head-neck", "series is MR"),
         (phantom(grid(spacing=(8, 3, 3))), "head-neck", "slice spacing is 8.0 mm"),
         (phantom(grid(spacing=(3, 3, 7))), "head-neck", "pixel spacing is 7.0 mm"),
-        (Volume(np.full(grid().shape, -1000, np.float32), grid(), "CT"), "body", "No patient"),
+        (
+            Volume(np.full(grid().shape, -1000, np.float32), grid(), "CT"),
+            "body",
+            "No patient",
+        ),
     ],
 )
 def test_input_outside_the_models_range_is_held(contour, volume, name, cause):
@@ -150,12 +172,16 @@ def test_another_part_of_the_body_is_held(contour, scans, folder):
 
 def test_a_water_phantom_and_noise_are_held(contour):
     for _, case in non_patients("CT"):
-        with pytest.raises(HoldError, match=r"does not look like the anatomy|No patient"):
+        with pytest.raises(
+            HoldError, match=r"does not look like the anatomy|No patient"
+        ):
             contour(case.volume, "head-neck")
 
 
 @pytest.mark.parametrize("reach", ["chin", "diaphragm"])
-def test_a_shorter_or_longer_head_scan_still_works(contour, head, on_head, scans, reach):
+def test_a_shorter_or_longer_head_scan_still_works(
+    contour, head, on_head, scans, reach
+):
     values = head.values_zyx[on_head["Bone_Mandible"].box[0].start :]
     if reach == "diaphragm":
         thorax = scans.series("thorax-xio").volume.values_zyx[:80, 110:380, 106:406]
@@ -164,4 +190,6 @@ def test_a_shorter_or_longer_head_scan_still_works(contour, head, on_head, scans
     geometry = Geometry.regular(values.shape, head.geometry.spacing_mm, origin)
     found = contour(Volume(values, geometry, "CT"), "head-neck")
     for name in ("Parotid_L", "Parotid_R", "Bone_Mandible", "Brainstem"):
-        assert found[name].centroid_lps == pytest.approx(on_head[name].centroid_lps, abs=2), name
+        assert found[name].centroid_lps == pytest.approx(
+            on_head[name].centroid_lps, abs=2
+        ), name

@@ -12,6 +12,13 @@ def dicompyler(structures, dose):
     from dicompylercore import dvhcalc  # noqa: PLC0415
 
     started = time.perf_counter()
-    number = pydicom.dcmread(structures, force=True).StructureSetROISequence[-1].ROINumber
+    number = (
+        pydicom.dcmread(structures, force=True).StructureSetROISequence[-1].ROINumber
+    )
     dvh = dvhcalc.get_dvh(structures, dose, number)
-    return float(dvh.volume), float(dvh.mean), float(dvh.D95.value), time.perf_counter() - started
+    return (
+        float(dvh.volume),
+        float(dvh.mean),
+        float(dvh.D95.value),
+        time.perf_counter() - started,
+    )

@@ -31,5 +31,7 @@ def total_segmentator(image, task, fast, output):
         return step(label_map, *rest)
 
     with patch.object(their_pipeline, step.__name__, keep):
-        totalsegmentator(Path(image), task=task, fast=fast, ml=True, device="cpu", quiet=True)
+        totalsegmentator(
+            Path(image), task=task, fast=fast, ml=True, device="cpu", quiet=True
+        )
     np.savez_compressed(output, classes=maps[-1])

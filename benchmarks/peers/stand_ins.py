@@ -20,7 +20,10 @@ def build(folder, plans, dataset, configuration, folds, mirror_axes, training):
     if (folder / "dataset.json").exists():
         return
     manager = PlansManager(json.loads(json.dumps(plans)))
-    config, labels = manager.get_configuration(configuration), manager.get_label_manager(dataset)
+    config, labels = (
+        manager.get_configuration(configuration),
+        manager.get_label_manager(dataset),
+    )
     for fold in range(folds):
         torch.manual_seed(fold)
         network = get_network_from_plans(
@@ -33,13 +36,18 @@ def build(folder, plans, dataset, configuration, folds, mirror_axes, training):
         )
         with torch.no_grad():
             for parameter in network.parameters():
-                if parameter.ndim == 1:  # these start at 0 or 1, which would hide a mix-up
+                if (
+                    parameter.ndim == 1
+                ):  # these start at 0 or 1, which would hide a mix-up
                     parameter.add_(0.1 * torch.randn_like(parameter))
         if training:
             train(network, plans, config, labels, **training)
         checkpoint = {
             "network_weights": network.state_dict(),
-            "init_args": {"configuration": configuration, "device": torch.device("cpu")},
+            "init_args": {
+                "configuration": configuration,
+                "device": torch.device("cpu"),
+            },
             "trainer_name": folder.name.partition("__")[0],
             "inference_allowed_mirroring_axes": tuple(mirror_axes) or None,
             "_best_ema": np.float64(0.5),
@@ -66,17 +74,24 @@ def train(network, plans, config, labels, image, classes, steps):
         if len(network.encoder.stages) > 3
         else [16, 48, 48]
     )
-    network.to(memory_format=torch.channels_last if patch[0] == 1 else torch.channels_last_3d)
+    network.to(
+        memory_format=torch.channels_last if patch[0] == 1 else torch.channels_last_3d
+    )
     random = np.random.default_rng(0)
     optimiser = torch.optim.Adam(network.parameters(), 1e-3, betas=(0.9, 0.95))
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = 8e-3 * (1 - step / steps)
         starts = random.integers(np.subtract(hu.shape, patch) + 1)
-        box = tuple(slice(start, start + size) for start, size in zip(starts, patch, strict=True))
+        box = tuple(
+            slice(start, start + size)
+            for start, size in zip(starts, patch, strict=True)
+        )
         wanted = torch.from_numpy(target[box]).squeeze()[None]
         logits = network(torch.from_numpy(values[box]).squeeze()[None, None])
         if labels.has_regions:
-            regions = [torch.isin(wanted, torch.tensor(r)) for r in labels.foreground_regions]
+            regions = [
+                torch.isin(wanted, torch.tensor(r)) for r in labels.foreground_regions
+            ]
             loss = torch.nn.BCEWithLogitsLoss()(logits, torch.stack(regions, 1).float())
         else:
             loss = torch.nn.CrossEntropyLoss()(logits, wanted)

@@ -7,7 +7,14 @@ from skimage.filters import threshold_multiotsu, threshold_otsu
 from contour_node.anatomy.couch import remove_couch
 from contour_node.core.mask import Bools, Mask
 from contour_node.core.volume import Volume
-from contour_node.structures.morphology import close, components, fill_holes, grow, in_plane, shrink
+from contour_node.structures.morphology import (
+    close,
+    components,
+    fill_holes,
+    grow,
+    in_plane,
+    shrink,
+)
 
 SKIN_HU = -400.0
 FLESH_HU = (-200.0, 200.0)
@@ -21,7 +28,9 @@ MR_GHOST_SHARE = 0.07  # of the brightest tissue: ghosts and ringing stay below 
 def find_body(volume: Volume) -> Mask:
     """The trunk or head with any limbs, filled; without couch, mask or cables."""
     grid = volume.geometry
-    tissue = Mask.of(grid, _ct_tissue(volume) if volume.modality == "CT" else _mr_tissue(volume))
+    tissue = Mask.of(
+        grid, _ct_tissue(volume) if volume.modality == "CT" else _mr_tissue(volume)
+    )
     if not tissue:
         return tissue
     sheet = np.maximum(in_plane(grid, SHEET_RADIUS_MM), np.arange(3) != grid.axial_axis)
@@ -32,7 +41,9 @@ def find_body(volume: Volume) -> Mask:
     )
     voxels = tissue.within(box)
     cores = Mask.of(grid, shrink(voxels, sheet), box)
-    body = grow(cores.changed(lambda _: _patient_components(cores, volume)).within(box), sheet)
+    body = grow(
+        cores.changed(lambda _: _patient_components(cores, volume)).within(box), sheet
+    )
     for _ in range(sheet.max()):  # regain the corners, the ears and the tip of the nose
         # Not across corners, which would jump the thin gap between skin and mask.
         rows, columns = np.eye(3, dtype=int)[sheet > 0]
@@ -48,9 +59,13 @@ def _ct_tissue(volume: Volume) -> Bools:
 
 def _mr_tissue(volume: Volume) -> Bools:
     grid = volume.geometry
-    smooth = ndimage.gaussian_filter(volume.values_zyx, 1.0 / grid.spacing_mm, truncate=2)
+    smooth = ndimage.gaussian_filter(
+        volume.values_zyx, 1.0 / grid.spacing_mm, truncate=2
+    )
     signal = smooth > _mr_air_limit(np.maximum(smooth[:, ::2, ::2], 0).ravel())
-    signal = grow(shrink(signal, in_plane(grid, 1.0)), in_plane(grid, 1.0))  # specks of noise
+    signal = grow(
+        shrink(signal, in_plane(grid, 1.0)), in_plane(grid, 1.0)
+    )  # specks of noise
     return fill_holes(close(signal, in_plane(grid, MR_CLOSING_MM)), grid.axial_axis)
 
 

@@ -29,17 +29,25 @@ def remove_couch(dense_zyx: Bools, volume: Volume, threshold_hu: float) -> None:
     sample = np.ascontiguousarray(np.moveaxis(sample, 0, -1))
     usual_hu = np.sort(sample)[..., sample.shape[-1] // 2]
     solid = usual_hu > threshold_hu
-    steady = solid & ((np.abs(sample - usual_hu[..., None]) < STEADY_HU).mean(axis=-1) > 0.6)
+    steady = solid & (
+        (np.abs(sample - usual_hu[..., None]) < STEADY_HU).mean(axis=-1) > 0.6
+    )
     if grid.axis_mm(0)[-1] >= MIN_RAIL_LENGTH_MM:
         dense_zyx &= ~_rails(solid, steady, float(np.prod(grid.pixel_spacing_mm)))
-    depth = ndimage.distance_transform_edt(np.pad(solid, 1), grid.pixel_spacing_mm)[1:-1, 1:-1]
-    maps = np.stack([solid, steady, ~fill_holes(solid[None], 0)[0], depth == depth.max()])
+    depth = ndimage.distance_transform_edt(np.pad(solid, 1), grid.pixel_spacing_mm)[
+        1:-1, 1:-1
+    ]
+    maps = np.stack(
+        [solid, steady, ~fill_holes(solid[None], 0)[0], depth == depth.max()]
+    )
     for turns in range(4):
         pixel_mm = grid.pixel_spacing_mm[:: -1 if turns % 2 else 1]
         ledge, plate = _plate_below(np.rot90(maps, turns, (1, 2)), pixel_mm)
         if ledge.any():
             for plane in np.rot90(dense_zyx, turns, (1, 2)):
-                if plane[ledge].mean() > 0.8:  # a base plate may end before the scan does
+                if (
+                    plane[ledge].mean() > 0.8
+                ):  # a base plate may end before the scan does
                     plane[plate] = False
 
 

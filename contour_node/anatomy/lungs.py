@@ -8,7 +8,14 @@ from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Bools, Mask
 from contour_node.core.volume import Volume
 from contour_node.structures.cleaning import largest_component, midline_x
-from contour_node.structures.morphology import close, components, fill_holes, grow, in_plane, shrink
+from contour_node.structures.morphology import (
+    close,
+    components,
+    fill_holes,
+    grow,
+    in_plane,
+    shrink,
+)
 
 AERATED_HU = -300
 CLOSING_MM = 3  # takes in the vessels at the surface, and patchy infiltrate
@@ -25,13 +32,17 @@ _LEFT, _RIGHT, _OTHER = 1, 2, 3
 def find_lungs(volume: Volume, body: Mask) -> tuple[Mask, Mask]:
     """(left, right). Tumour and consolidation are not aerated, so they are left out."""
     grid = volume.geometry
-    air = body.changed(lambda inside: inside & (volume.values_zyx[body.box] < AERATED_HU))
+    air = body.changed(
+        lambda inside: inside & (volume.values_zyx[body.box] < AERATED_HU)
+    )
     if not air:
         return air, air
     strides = np.maximum(np.rint(_COARSE_MM / grid.spacing_mm), 1).astype(int)
     every = tuple(slice(None, None, stride) for stride in strides)
     hu, coarse_air = volume.values_zyx[air.box][every], air.voxels_zyx[every]
-    seeds = _lung_seeds(coarse_air, hu, grid.crop(air.box), strides, midline_x(body, air))
+    seeds = _lung_seeds(
+        coarse_air, hu, grid.crop(air.box), strides, midline_x(body, air)
+    )
     seeds[_airways(coarse_air, hu, grid, strides) & (seeds == 0)] = _OTHER
     # Flooding from dark to bright makes the regions meet at the walls between them.
     front = coarse_air & ~shrink(seeds > 0, (1, 1, 1))
@@ -48,11 +59,17 @@ def _lung_seeds(
     porous = fill_holes(air, grid.axial_axis, _pixels(MAX_VESSEL_MM2, grid, strides))
     for depth_mm in CORE_DEPTHS_MM:
         radii = np.maximum(np.rint(depth_mm / spacing_mm), 1).astype(int)
-        numbers, sizes = components(shrink(np.pad(porous, 1), radii)[1:-1, 1:-1, 1:-1] & air)
+        numbers, sizes = components(
+            shrink(np.pad(porous, 1), radii)[1:-1, 1:-1, 1:-1] & air
+        )
         kinds, joined = np.zeros(len(sizes), dtype=np.int32), False
-        for number in np.flatnonzero(sizes * np.prod(spacing_mm) / 1000 >= MIN_CORE_CC / 10):
+        for number in np.flatnonzero(
+            sizes * np.prod(spacing_mm) / 1000 >= MIN_CORE_CC / 10
+        ):
             core = numbers == number
-            left_share = np.mean(grid.to_patient(np.argwhere(core) * strides)[:, 0] > midline_mm)
+            left_share = np.mean(
+                grid.to_patient(np.argwhere(core) * strides)[:, 0] > midline_mm
+            )
             if hu[core].mean() < PARENCHYMA_HU[0]:
                 kinds[number] = _OTHER
             elif hu[core].mean() < PARENCHYMA_HU[1] and (
@@ -80,13 +97,19 @@ def _refine(regions: np.ndarray, side: int, strides: np.ndarray, air: Mask) -> M
     """Back on the image grid, with the vessels filled."""
     own = regions == side
     near = own | (grow(own, (1, 1, 1)) & (regions == 0))
-    for axis, (size, stride) in enumerate(zip(air.voxels_zyx.shape, strides, strict=True)):
+    for axis, (size, stride) in enumerate(
+        zip(air.voxels_zyx.shape, strides, strict=True)
+    ):
         near = near.take(np.arange(size) // stride, axis=axis)
     grid = air.geometry
     lung = largest_component(air.changed(lambda voxels: voxels & near))
     closing, vessel_pixels = in_plane(grid, CLOSING_MM), _pixels(MAX_VESSEL_MM2, grid)
-    return lung.changed(lambda v: fill_holes(close(v, closing), grid.axial_axis, vessel_pixels))
+    return lung.changed(
+        lambda v: fill_holes(close(v, closing), grid.axial_axis, vessel_pixels)
+    )
 
 
 def _pixels(area_mm2: float, grid: Geometry, strides: np.ndarray | int = 1) -> float:
-    return float(area_mm2 / np.prod(np.delete(grid.spacing_mm * strides, grid.axial_axis)))
+    return float(
+        area_mm2 / np.prod(np.delete(grid.spacing_mm * strides, grid.axial_axis))
+    )

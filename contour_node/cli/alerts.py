@@ -45,4 +45,6 @@ def print_alerts(status: Status) -> None:
     for alert in status.alerts:
         print(f"ALERT   {alert.id}, {alert.raised}: {printable(alert.text)}")
     if status.open_alerts:
-        print(f"Open alerts: {status.open_alerts}. See `contour-node alerts` and `acknowledge`.")
+        print(
+            f"Open alerts: {status.open_alerts}. See `contour-node alerts` and `acknowledge`."
+        )

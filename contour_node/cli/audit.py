@@ -21,8 +21,12 @@ def show(
     event: Annotated[str, typer.Option(help="Such as held or delivered.")] = "",
     patient: Annotated[str, typer.Option(metavar="ID")] = "",
     since: Annotated[datetime | None, typer.Option(help="Local time.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="A JSON object on each line.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Wait for more.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="A JSON object on each line.")
+    ] = False,
 ) -> None:
     """Show the audit trail, or verify it."""
     if context.invoked_subcommand:

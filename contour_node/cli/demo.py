@@ -43,34 +43,50 @@ non_axial = send
 _ROUTE = "[route:{template}]\ncalled_ae = {title}\ntemplate = {template}\ndestinations = tps\n"
 
 
-def run_demo(folder: Path | None, series: str | None, template: str | None, output: Path) -> None:
+def run_demo(
+    folder: Path | None, series: str | None, template: str | None, output: Path
+) -> None:
     """A series of unknown anatomy that a head model holds is sent again for its outline."""
     images = choose_series(folder, series) if folder else []
     head = "brain-mr" if images and images[0].text("Modality") == "MR" else "head-neck"
     names = [template] if template else [head, "body"] if folder else [head]
     routes = {
-        f"CONTOUR{n}": load_settings(None).template(name).name for n, name in enumerate(names, 1)
+        f"CONTOUR{n}": load_settings(None).template(name).name
+        for n, name in enumerate(names, 1)
     }
     with TemporaryDirectory() as temporary, closing(StandIn()) as tps:
         scratch = Path(temporary)
         if folder is None:
             folder = scratch / "head"
-            write_series(average_head(), folder, PatientName="Average^Head", PatientID="DEMO")
+            write_series(
+                average_head(), folder, PatientName="Average^Head", PatientID="DEMO"
+            )
             images = choose_series(folder, series)
         with _temporary_node(scratch, tps.port, routes) as (process, port, audit):
             for title, name in routes.items():
                 node = PeerKeys(ae_title=title, host=LOOPBACK, port=port, tls=False)
                 _wait(process, partial(_answers, node))
-                print(f"Pushing {len(images)} images to {node.address} for {name}", flush=True)
-                client.push(client.Caller(_SCANNER), node, [image.path for image in images])
+                print(
+                    f"Pushing {len(images)} images to {node.address} for {name}",
+                    flush=True,
+                )
+                client.push(
+                    client.Caller(_SCANNER), node, [image.path for image in images]
+                )
                 if (ending := _follow(process, audit))["event"] == "delivered":
                     break
             else:
-                raise ContourNodeError(f"The series was {ending['event']}: {ending['reason']}")
+                raise ContourNodeError(
+                    f"The series was {ending['event']}: {ending['reason']}"
+                )
         output.mkdir(parents=True, exist_ok=True)
         (output / "rtstruct.dcm").write_bytes(tps.received[0])
-        save_overlay(assemble_series(images).volume, tps.received[0], output / "overlay.png")
-    print(f"The planning system received {output / 'rtstruct.dcm'}; see {output / 'overlay.png'}")
+        save_overlay(
+            assemble_series(images).volume, tps.received[0], output / "overlay.png"
+        )
+    print(
+        f"The planning system received {output / 'rtstruct.dcm'}; see {output / 'overlay.png'}"
+    )
 
 
 @contextmanager
@@ -80,11 +96,16 @@ def _temporary_node(
     """Its process, its port and its audit log. It has the user's own models too."""
     config, port, data_dir = folder / "node.ini", free_port(), folder / "var"
     text = _INI.format(port=port, scanner=_SCANNER, host=LOOPBACK, tps_port=tps_port)
-    config.write_text(text + "".join(_ROUTE.format(title=t, template=n) for t, n in routes.items()))
+    config.write_text(
+        text + "".join(_ROUTE.format(title=t, template=n) for t, n in routes.items())
+    )
     data_dir.mkdir()
     (data_dir / "models").symlink_to(load_settings(None).models.site_folder)
     command = module_command("contour_node", "serve", "-c", str(config))
-    with (data_dir / LOG_FILE).open("a+") as audit, subprocess.Popen(command) as process:
+    with (
+        (data_dir / LOG_FILE).open("a+") as audit,
+        subprocess.Popen(command) as process,
+    ):
         try:
             yield process, port, audit
         finally:

@@ -26,11 +26,20 @@ from contour_node.errors import REFUSED, ContourNodeError
 
 INTERNAL_ERROR = 70
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 for command in (
     *(setup.init, node.check, node.serve, contouring.contour, contouring.demo),
     *(sending.explain, sending.send, sending.pull, training.train),
-    *(queue.release, queue.retry, queue.rerun, queue.resend, queue.cancel, queue.backup),
+    *(
+        queue.release,
+        queue.retry,
+        queue.rerun,
+        queue.resend,
+        queue.cancel,
+        queue.backup,
+    ),
     *(alerts.alerts, alerts.acknowledge),
     *(evaluation.evaluate, evaluation.dvh, evaluation.observers, evaluation.commission),
     *(monitoring.status, monitoring.report, monitoring.phantom, monitoring.constancy),
@@ -51,7 +60,10 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _options(
     _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Auto-contouring for radiotherapy: CT or MR in by DICOM, RTSTRUCT out."""

@@ -20,7 +20,10 @@ def list_models(config: OptionalConfig = None, as_json: AsJson = False) -> None:
     from contour_node.models.catalogue import catalogue
 
     models = load_settings(config).models
-    rows = [models.describe(name) for name in dict.fromkeys([*models.folders(), *catalogue()])]
+    rows = [
+        models.describe(name)
+        for name in dict.fromkeys([*models.folders(), *catalogue()])
+    ]
     if not as_json:
         rows = [row | {"labels": len(row["labels"])} for row in rows]
     print_rows(rows, ("name", "state", "modality", "labels", "licence"), as_json)
@@ -43,10 +46,12 @@ def install(
     names: Annotated[list[str], typer.Argument(metavar="NAME...")],
     config: OptionalConfig = None,
     archive: Annotated[
-        Path | None, typer.Option("--zip", help="The publisher's zip file, or a folder of them.")
+        Path | None,
+        typer.Option("--zip", help="The publisher's zip file, or a folder of them."),
     ] = None,
     mirror: Annotated[
-        str | None, typer.Option(metavar="URL", help="Download the zip files from here instead.")
+        str | None,
+        typer.Option(metavar="URL", help="Download the zip files from here instead."),
     ] = None,
 ) -> None:
     """Download published models, with any that they need, and install them."""
@@ -63,32 +68,44 @@ def install(
     wanted = [member for name in names for member in members(name.lower())]
     if archive and not archive.is_dir():
         if len(wanted) > 1:
-            raise ContourNodeError(f"{', '.join(wanted)} each have a zip file: give their folder.")
+            raise ContourNodeError(
+                f"{', '.join(wanted)} each have a zip file: give their folder."
+            )
     else:
-        wanted += [region.model for name in wanted if (region := catalogue()[name].region)]
+        wanted += [
+            region.model for name in wanted if (region := catalogue()[name].region)
+        ]
     for name in dict.fromkeys(wanted):
         entry = catalogue()[name]
         if name in models.folders():
             print(f"{name} is installed already.")
             continue
         source: Path | str = (
-            f"{mirror.rstrip('/')}/{installing.file_name(entry)}" if mirror else entry.url
+            f"{mirror.rstrip('/')}/{installing.file_name(entry)}"
+            if mirror
+            else entry.url
         )
         if archive:
-            source = archive / installing.file_name(entry) if archive.is_dir() else archive
+            source = (
+                archive / installing.file_name(entry) if archive.is_dir() else archive
+            )
         installing.install(models, name, entry, source)
         print_fields(models.describe(name))
 
 
 @app.command("import")
 def import_model(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An nnU-Net v2 results folder.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="An nnU-Net v2 results folder.")
+    ],
     name: Annotated[str, typer.Option(help="Its name here, also as a template.")],
     profile: Annotated[
-        Literal["nnunet", "totalsegmentator", "cads"], typer.Option(help="The tool to imitate.")
+        Literal["nnunet", "totalsegmentator", "cads"],
+        typer.Option(help="The tool to imitate."),
     ] = "nnunet",
     orientation: Annotated[
-        str | None, typer.Option(help="The axes of the training images, such as RAS or LPS.")
+        str | None,
+        typer.Option(help="The axes of the training images, such as RAS or LPS."),
     ] = None,
     modality: Annotated[
         Literal["CT", "MR"] | None,
@@ -105,7 +122,9 @@ def import_model(
     settings, name = load_settings(config), name.lower()
     target = settings.models.folder_for(name)
     if name in settings.models.folders() or name in settings.templates:
-        raise ContourNodeError(f"There is a model or template {name} already: choose another name.")
+        raise ContourNodeError(
+            f"There is a model or template {name} already: choose another name."
+        )
     options = ImportOptions(name, profile, orientation, modality)
     save_model(target, *convert(find_results(folder), options))
     print_fields(settings.models.describe(name))
@@ -125,6 +144,8 @@ def remove(name: str, config: OptionalConfig = None) -> None:
         if not isinstance(template, str) and name in settings.models.needed_by(
             template.labels_by_model()
         ):
-            raise ContourNodeError(f"[route:{route.name}] needs {name}: change the route first.")
+            raise ContourNodeError(
+                f"[route:{route.name}] needs {name}: change the route first."
+            )
     shutil.rmtree(folder)
     print(f"Removed {folder}")

@@ -23,9 +23,15 @@ def status(config: Config, as_json: AsJson = False) -> None:
     from contour_node.store.status import read_status
 
     settings = load_settings(config)
-    templates = {route.name: settings.template(route.keys.template) for route in settings.routes}
+    templates = {
+        route.name: settings.template(route.keys.template) for route in settings.routes
+    }
     routes = [
-        {"route": route, "template": own.name, "commissioning": commissioning_status(own, settings)}
+        {
+            "route": route,
+            "template": own.name,
+            "commissioning": commissioning_status(own, settings),
+        }
         for route, own in templates.items()
     ]
     try:
@@ -38,7 +44,10 @@ def status(config: Config, as_json: AsJson = False) -> None:
         print(json.dumps((asdict(now) if now else {}) | {"routes": routes}))
         return
     if now:
-        roles = [f"{name} on {device}" if device else name for name, device in now.roles.items()]
+        roles = [
+            f"{name} on {device}" if device else name
+            for name, device in now.roles.items()
+        ]
         jobs = [f"{count} {state}" for state, count in now.jobs.items() if count]
         print_fields(
             {
@@ -51,7 +60,9 @@ def status(config: Config, as_json: AsJson = False) -> None:
         )
         print()
         print_rows(
-            list(map(asdict, now.destinations)), ("name", "address", "waiting", "problem"), False
+            list(map(asdict, now.destinations)),
+            ("name", "address", "waiting", "problem"),
+            False,
         )
         print()
     print_rows(routes, ("route", "template", "commissioning"), as_json=False)
@@ -62,7 +73,9 @@ def status(config: Config, as_json: AsJson = False) -> None:
 
 def report(
     config: Config,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="HTML with charts.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="HTML with charts.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show how planners have edited the contours, by structure, model and scanner."""
@@ -84,7 +97,9 @@ def report(
 
 def phantom(
     config: Config,
-    calling_ae: Annotated[str, typer.Option(help="A source on this machine.")] = "CONTOUR_QA",
+    calling_ae: Annotated[
+        str, typer.Option(help="A source on this machine.")
+    ] = "CONTOUR_QA",
 ) -> None:
     """Send a phantom in four positions through the running node, and say what should arrive."""
     from contour_node.config.settings import load_settings
@@ -92,7 +107,9 @@ def phantom(
     from contour_node.qa.synthetic import PHANTOM
 
     patients = send_phantoms(load_settings(config, to_serve=True), calling_ae)
-    print(f"Sent {', '.join(patients)}. In the planning system, each must show (DICOM x, y, z):")
+    print(
+        f"Sent {', '.join(patients)}. In the planning system, each must show (DICOM x, y, z):"
+    )
     rows = [
         {
             "structure": name,
@@ -121,6 +138,8 @@ def constancy(
 
     settings, owner = load_settings(config), f"{operator()}@{socket.gethostname()}"
     pipeline = Pipeline(settings.models, settings.node.device)
-    if problem := check_constancy(settings, existing_store(config), pipeline, owner, accept):
+    if problem := check_constancy(
+        settings, existing_store(config), pipeline, owner, accept
+    ):
         raise ContourNodeError(problem)
     print("The demo head's contours equal the baseline.")

@@ -35,7 +35,12 @@ def serve(
         given = load_settings(config, to_serve=True, texts=json.load(sys.stdin))
     # By name, so that no role pays for another's imports.
     module = "console.server" if role == "console" else f"service.{role}"
-    run_role(config, role, getattr(import_module(f"contour_node.{module}"), role.title()), given)
+    run_role(
+        config,
+        role,
+        getattr(import_module(f"contour_node.{module}"), role.title()),
+        given,
+    )
 
 
 def check(config: Config) -> None:
@@ -53,7 +58,9 @@ def check(config: Config) -> None:
         except ContourNodeError as error:
             failed = True
             complain(f"FAILED  {subject}: {error}")
-    with suppress(ContourNodeError):  # no node has run yet, or the database has failed above
+    with suppress(
+        ContourNodeError
+    ):  # no node has run yet, or the database has failed above
         print_alerts(read_status(existing_store(config), settings))
     if failed:
         raise typer.Exit(REFUSED)

@@ -55,7 +55,9 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
 def print_fields(fields: dict[str, Any]) -> None:
     for key, value in fields.items():
         if value:
-            print(f"{key:<15} {printable(', '.join(value) if isinstance(value, list) else value)}")
+            print(
+                f"{key:<15} {printable(', '.join(value) if isinstance(value, list) else value)}"
+            )
 
 
 def operator() -> str:
@@ -66,11 +68,18 @@ def complain(message: object) -> None:
     print("\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
 
 
-def print_rows(rows: Sequence[dict[str, Any]], columns: Iterable[str], as_json: bool) -> None:
+def print_rows(
+    rows: Sequence[dict[str, Any]], columns: Iterable[str], as_json: bool
+) -> None:
     if as_json:
         # JSON has no infinity.
         print(
-            json.dumps([{k: None if v == math.inf else v for k, v in row.items()} for row in rows])
+            json.dumps(
+                [
+                    {k: None if v == math.inf else v for k, v in row.items()}
+                    for row in rows
+                ]
+            )
         )
         return
     headings = list(columns)
@@ -83,5 +92,9 @@ def print_rows(rows: Sequence[dict[str, Any]], columns: Iterable[str], as_json: 
 
 def _cell(value: Any) -> str:
     return (
-        "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(value)
+        "-"
+        if value is None
+        else f"{value:.3f}"
+        if isinstance(value, float)
+        else printable(value)
     )

@@ -53,12 +53,16 @@ def list_jobs(
     config: OptionalConfig = None,
     state: Annotated[State | None, typer.Option(case_sensitive=False)] = None,
     patient: Annotated[str, typer.Option(metavar="ID")] = "",
-    model: Annotated[str, typer.Option(help='Those that it drew on: NAME or "NAME v2".')] = "",
+    model: Annotated[
+        str, typer.Option(help='Those that it drew on: NAME or "NAME v2".')
+    ] = "",
     since: Annotated[datetime | None, typer.Option(help="Local time.")] = None,
     limit: Annotated[
         int | None,
         typer.Option(
-            min=1, max=2**31, help=f"The newest so many; {_TABLE_ROWS} in an unfiltered table."
+            min=1,
+            max=2**31,
+            help=f"The newest so many; {_TABLE_ROWS} in an unfiltered table.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -68,14 +72,18 @@ def list_jobs(
         return
     from contour_node.store import listing
 
-    limit = limit or (None if as_json or state or patient or model or since else _TABLE_ROWS)
+    limit = limit or (
+        None if as_json or state or patient or model or since else _TABLE_ROWS
+    )
     wanted = listing.Filter(limit, state or "", patient, model.lower(), since)
     try:
         rows = listing.list_jobs(existing_store(required(config)), wanted)
     except NeverStartedError:
         rows = []
     print_rows(
-        rows, ("id", "received", "patient_id", "instances", "template", "state", "reason"), as_json
+        rows,
+        ("id", "received", "patient_id", "instances", "template", "state", "reason"),
+        as_json,
     )
 
 
@@ -92,7 +100,9 @@ def show(job: JobId, config: Config, as_json: AsJson = False) -> None:
     structures, timeline, _ = map(story.pop, ("structures", "timeline", "deliveries"))
     print_fields(story)
     for name, each in structures.items():
-        print(f"  {name:<16} {each['volume_cc']:9.1f} cc  {'; '.join(each['warnings'])}".rstrip())
+        print(
+            f"  {name:<16} {each['volume_cc']:9.1f} cc  {'; '.join(each['warnings'])}".rstrip()
+        )
     for event in timeline:
         print(event.pop("time"), f"{event.pop('event'):<11}", format_details(event))
 
@@ -107,7 +117,9 @@ def resend(job: JobId, config: Config) -> None:
 def rerun(
     job: JobId,
     config: Config,
-    template: Annotated[str, typer.Option("--template", "-t", help="Else its own.")] = "",
+    template: Annotated[
+        str, typer.Option("--template", "-t", help="Else its own.")
+    ] = "",
 ) -> None:
     """Contour a series again. The new structure set says that it replaces the old."""
     from contour_node.config.settings import load_settings
@@ -139,7 +151,8 @@ def cancel(job: JobId, config: Config) -> None:
 
 
 def backup(
-    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")], config: Config
+    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    config: Config,
 ) -> None:
     """Copy the queue, spool, audit trail and models, while the node runs."""
     from contour_node.store.backup import back_up

@@ -21,9 +21,12 @@ def _title(text: str | None) -> str | None:
 
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Searched at every depth.")]
-CalledAe = Annotated[str | None, typer.Option(callback=_title, help="Else the node's own title.")]
+CalledAe = Annotated[
+    str | None, typer.Option(callback=_title, help="Else the node's own title.")
+]
 CallingAe = Annotated[
-    str | None, typer.Option(callback=_title, help="Else that of a source on this machine.")
+    str | None,
+    typer.Option(callback=_title, help="Else that of a source on this machine."),
 ]
 
 
@@ -43,13 +46,17 @@ def explain(
     settings, rows = load_settings(config), []
     called_ae = called_ae or settings.node.ae_title
     if called_ae.upper() not in settings.called_titles:
-        raise ContourNodeError(f"The node would refuse {called_ae}: no route has that called_ae.")
+        raise ContourNodeError(
+            f"The node would refuse {called_ae}: no route has that called_ae."
+        )
     for uid, images in group_series(dicom_files(folder)).items():
         image = next(each for each in images if not each.is_localizer)
         series = Candidate(called_ae, calling_ae or local_title(settings), image)
         chosen = choose_route(settings.routes, series)
         for route in settings.routes:
-            taken = f"taken: {route.keys.template} to {', '.join(route.keys.destinations)}"
+            taken = (
+                f"taken: {route.keys.template} to {', '.join(route.keys.destinations)}"
+            )
             rows.append(
                 {
                     "series_uid": uid,
@@ -89,16 +96,24 @@ def send(
     node = client.own_address(settings, called_ae or settings.node.ae_title)
     for images in with_progress(found, "Sending"):
         client.push(caller, node, [image.path for image in images])
-    print(f"Sent {sum(map(len, found))} images of {len(found)} series to {node.address}")
+    print(
+        f"Sent {sum(map(len, found))} images of {len(found)} series to {node.address}"
+    )
 
 
 def pull(
-    source: Annotated[str, typer.Argument(help="The name of a [source] with a query_port.")],
+    source: Annotated[
+        str, typer.Argument(help="The name of a [source] with a query_port.")
+    ],
     config: Config,
     patient: Annotated[str, typer.Option(metavar="ID")] = "",
-    dates: Annotated[str, typer.Option(help="20270101, or a range: 20270101-20270131.")] = "",
+    dates: Annotated[
+        str, typer.Option(help="20270101, or a range: 20270101-20270131.")
+    ] = "",
     called_ae: CalledAe = None,
-    list_only: Annotated[bool, typer.Option("--list-only", help="Fetch nothing.")] = False,
+    list_only: Annotated[
+        bool, typer.Option("--list-only", help="Fetch nothing.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Have a PACS send past studies to the running node."""
@@ -114,10 +129,15 @@ def pull(
         raise ContourNodeError(
             f"[source:{source}] must have a query_port, and a single host first."
         )
-    caller, archive = client.Caller.of(settings), query_address(settings, keys, keys.host[0])
+    caller, archive = (
+        client.Caller.of(settings),
+        query_address(settings, keys, keys.host[0]),
+    )
     studies = pulling.find_studies(caller, archive, PatientID=patient, StudyDate=dates)
     for study in with_progress([] if list_only else studies, "Fetching"):
         study["sent"] = pulling.move_study(
             caller, archive, study["study_uid"], called_ae or caller.ae_title
         )
-    print_rows(studies, ("patient_id", "date", "description", "study_uid", "sent"), as_json)
+    print_rows(
+        studies, ("patient_id", "date", "description", "study_uid", "sent"), as_json
+    )

@@ -27,15 +27,22 @@ def init(
     from contour_node.config.consistency import is_loopback
     from contour_node.config.settings import load_settings
 
-    scanner, tps = re.fullmatch(r"(.+)@(.+)", source), re.fullmatch(r"(.+)@(.+):(\d+)", destination)
+    scanner, tps = (
+        re.fullmatch(r"(.+)@(.+)", source),
+        re.fullmatch(r"(.+)@(.+):(\d+)", destination),
+    )
     if not (scanner and tps):
-        raise typer.BadParameter("write --source AE@HOST and --destination AE@HOST:PORT")
+        raise typer.BadParameter(
+            "write --source AE@HOST and --destination AE@HOST:PORT"
+        )
     if file.exists():
         raise ContourNodeError(f"{file} exists already.")
     text = (BUNDLED / "etc" / "contour-node.ini").read_text()
     for old, new in {
         "../var": str(data_dir),
-        "bind = 127.0.0.1": "bind = 127.0.0.1" if is_loopback(scanner[2]) else "bind = 0.0.0.0  ",
+        "bind = 127.0.0.1": "bind = 127.0.0.1"
+        if is_loopback(scanner[2])
+        else "bind = 0.0.0.0  ",
         "CTSIM\nhost = 127.0.0.1": scanner.expand(r"\1\nhost = \2"),
         "TPS\nhost = 127.0.0.1\nport = 11113": tps.expand(r"\1\nhost = \2\nport = \3"),
     }.items():

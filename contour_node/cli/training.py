@@ -10,15 +10,19 @@ from contour_node.cli.options import OptionalConfig, printable
 
 
 def train(
-    data: Annotated[Path, typer.Argument(metavar="DIR", help="Series with RTSTRUCTs, or NIfTI.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Series with RTSTRUCTs, or NIfTI.")
+    ],
     name: Annotated[str, typer.Option(help="The model's name, also as a template.")],
     config: OptionalConfig = None,
     hours: Annotated[float, typer.Option(min=0, help="About how long to train.")] = 2,
     structure: Annotated[
-        list[str] | None, typer.Option(help="Repeat for each; else all that are often drawn.")
+        list[str] | None,
+        typer.Option(help="Repeat for each; else all that are often drawn."),
     ] = None,
     elsewhere: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Scans that hold none of the structures.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Scans that hold none of the structures."),
     ] = None,
     start_from: Annotated[
         str | None, typer.Option(help="A model whose weights to begin with.")
@@ -28,17 +32,22 @@ def train(
     ] = None,
     version: Annotated[str, typer.Option(help="Recorded in every RTSTRUCT.")] = "1",
     dimensions: Annotated[
-        Literal["3d", "2.5d", "2d"] | None, typer.Option(help="Else 3d, or 2.5d for thick slices.")
+        Literal["3d", "2.5d", "2d"] | None,
+        typer.Option(help="Else 3d, or 2.5d for thick slices."),
     ] = None,
     size: Annotated[
-        Literal["tiny", "small", "medium", "large"] | None, typer.Option(help="Else from --hours.")
+        Literal["tiny", "small", "medium", "large"] | None,
+        typer.Option(help="Else from --hours."),
     ] = None,
     patch: Annotated[
-        tuple[int, int, int] | None, typer.Option(metavar="Z Y X", help="Voxels; else from --size.")
+        tuple[int, int, int] | None,
+        typer.Option(metavar="Z Y X", help="Voxels; else from --size."),
     ] = None,
     spacing: Annotated[
         float | None,
-        typer.Option(min=0.1, max=10, metavar="MM", help="Of the voxels; else from the data."),
+        typer.Option(
+            min=0.1, max=10, metavar="MM", help="Of the voxels; else from the data."
+        ),
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Else from --hours.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
@@ -59,7 +68,10 @@ def train(
     settings, structures = load_settings(config), structure or []
     if report_only:
         print(
-            *map(printable, survey(data, settings.aliases, structures, elsewhere).report()),
+            *map(
+                printable,
+                survey(data, settings.aliases, structures, elsewhere).report(),
+            ),
             sep="\n",
         )
         return

@@ -22,12 +22,16 @@ def identity(template: Template, settings: Settings) -> dict[str, str]:
     ]
     digests = {
         f"contour-node {__version__}": _software_digest(),
-        f"template {template.name}": _digest(repr((template.modality, entries)).encode()),
+        f"template {template.name}": _digest(
+            repr((template.modality, entries)).encode()
+        ),
     }
     for name in sorted(settings.models.needed_by(template.labels_by_model())):
         model = settings.models.get(name)
         digests[f"weights of {name}"] = model.manifest.weights_sha256
-        digests[f"manifest of {name}"] = _digest((model.folder / MANIFEST_FILE).read_bytes())
+        digests[f"manifest of {name}"] = _digest(
+            (model.folder / MANIFEST_FILE).read_bytes()
+        )
     return digests
 
 
@@ -48,13 +52,19 @@ def commissioning_status(template: Template, settings: Settings) -> str:
     if not path.exists():
         return UNCOMMISSIONED
     record, now = json.loads(path.read_bytes()), identity(template, settings)
-    if changed := [what for what, digest in now.items() if record["identity"].get(what) != digest]:
+    if changed := [
+        what for what, digest in now.items() if record["identity"].get(what) != digest
+    ]:
         return f"{UNCOMMISSIONED} since a change to {', '.join(changed)}"
     return f"commissioned {record['date']}"
 
 
 def _record_path(template: Template, settings: Settings) -> Path:
-    return settings.data_dir / "commissioning" / f"{_digest(template.name.encode())[:16]}.json"
+    return (
+        settings.data_dir
+        / "commissioning"
+        / f"{_digest(template.name.encode())[:16]}.json"
+    )
 
 
 def _digest(content: bytes) -> str:

@@ -48,7 +48,9 @@ class Section:
                 return
 
     def plain(self) -> dict[str, str]:
-        return {key.lower(): value for key, value in self.values.items() if "." not in key}
+        return {
+            key.lower(): value for key, value in self.values.items() if "." not in key
+        }
 
     def dotted(self, *prefixes: str) -> dict[str, str]:
         """`match.Modality` comes back as `Modality`."""
@@ -67,7 +69,9 @@ class Section:
                 self.complain(key, f"unknown key; {suggest(key, choices)}")
 
 
-def read_sections(path: Path, mistakes: list[str], texts: Texts | None = None) -> list[Section]:
+def read_sections(
+    path: Path, mistakes: list[str], texts: Texts | None = None
+) -> list[Section]:
     """A file that is in `texts` is taken from there, and any other is added to them."""
     texts = {} if texts is None else texts
     location = str(path.absolute())
@@ -78,13 +82,18 @@ def read_sections(path: Path, mistakes: list[str], texts: Texts | None = None) -
     try:
         parser.read_file(map(_tidied, texts[location].split("\n")), source=str(path))
     except configparser.MissingSectionHeaderError as error:
-        raise ConfigError([f"{path}, line {error.lineno}: put a [section] above this."]) from error
+        raise ConfigError(
+            [f"{path}, line {error.lineno}: put a [section] above this."]
+        ) from error
     except configparser.ParsingError as error:
         mistakes += [
             f"{path}, line {number}: expected `key = value` or `[section]`, found {line}"
             for number, line in error.errors
         ]
-    except (configparser.DuplicateSectionError, configparser.DuplicateOptionError) as error:
+    except (
+        configparser.DuplicateSectionError,
+        configparser.DuplicateOptionError,
+    ) as error:
         what = f"[{error.section}] {getattr(error, 'option', '')}".strip()
         raise ConfigError(
             [f"{path}, line {error.lineno}: {what}: given twice; keep one."]
@@ -121,10 +130,14 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
 def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise ConfigError([f"{path}: larger than {MAX_FILE_BYTES} bytes, so not an INI file."])
+            raise ConfigError(
+                [f"{path}: larger than {MAX_FILE_BYTES} bytes, so not an INI file."]
+            )
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ConfigError([f"{path}: this is not UTF-8 text; save it as UTF-8."]) from error
+        raise ConfigError(
+            [f"{path}: this is not UTF-8 text; save it as UTF-8."]
+        ) from error
     except OSError as error:
         raise ConfigError([f"{path}: {error.strerror}."]) from error
 
@@ -143,5 +156,9 @@ def _split_comment(text: str) -> tuple[str, str]:
 
 
 def _unquoted(value: str) -> str:
-    is_quoted = len(value) > 1 and value[0] in "\"'" and value.find(value[0], 1) == len(value) - 1
+    is_quoted = (
+        len(value) > 1
+        and value[0] in "\"'"
+        and value.find(value[0], 1) == len(value) - 1
+    )
     return value[1:-1].strip() if is_quoted else value

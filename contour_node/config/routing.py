@@ -70,9 +70,13 @@ def read_route(section: Section) -> Route | None:
             hint = suggest(typed, keywords.values())
             section.complain(f"match.{typed}", f"not a DICOM keyword; {hint}")
         elif dictionary_VR(keyword)[:2] in ("SQ", "OB", "OW"):
-            section.complain(f"match.{typed}", "this is not text; name a keyword that holds text.")
+            section.complain(
+                f"match.{typed}", "this is not text; name a keyword that holds text."
+            )
         elif not split_list(value):
-            section.complain(f"match.{typed}", "give a pattern such as *HEAD*, or remove the line.")
+            section.complain(
+                f"match.{typed}", "give a pattern such as *HEAD*, or remove the line."
+            )
         else:
             patterns[keyword] = split_list(value)
     keys = read_keys(section, RouteKeys)
@@ -91,7 +95,9 @@ def _matches(header: Dataset, keyword: str, patterns: list[str]) -> bool:
 def _is_ct_reformat(image: Image) -> bool:
     if image.modality != "CT":
         return False
-    if _REFORMAT_TYPES & set(image.text("ImageType").upper().replace("\\", " ").split()):
+    if _REFORMAT_TYPES & set(
+        image.text("ImageType").upper().replace("\\", " ").split()
+    ):
         return True
     x_l, x_p, _, y_l, y_p, _ = image.frames()[0].cosines
     return abs(x_l * y_p - x_p * y_l) < _MIN_AXIAL_COSINE

@@ -5,7 +5,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
 
 from contour_node.config.ini import Section, split_list, suggest
 
@@ -37,7 +44,9 @@ def _device(text: str) -> str:
 
 def _database(text: str) -> str:
     if not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[^/:@]*(:\d+)?/.+", text):
-        raise ValueError("write postgresql://USER@HOST/NAME, or remove the line to use SQLite")
+        raise ValueError(
+            "write postgresql://USER@HOST/NAME, or remove the line to use SQLite"
+        )
     return text
 
 
@@ -59,22 +68,38 @@ FilePath = Annotated[Path, BeforeValidator(_filled)]
 
 
 class Keys(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
+    )
 
 
 class NodeKeys(Keys):
-    ae_title: AeTitle = Field("CONTOUR", description="The node's own title, in and out.")
-    bind: Host = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 for all.")
+    ae_title: AeTitle = Field(
+        "CONTOUR", description="The node's own title, in and out."
+    )
+    bind: Host = Field(
+        "127.0.0.1", description="The address to listen on; 0.0.0.0 for all."
+    )
     port: Port = Field(11112, description="The port to listen on.")
-    data_dir: FilePath = Field(Path("var"), description="Spool, queue, audit log and models.")
+    data_dir: FilePath = Field(
+        Path("var"), description="Spool, queue, audit log and models."
+    )
     database: Annotated[str, AfterValidator(_database)] = Field(
-        "", description="postgresql://USER@HOST/NAME for several machines; else SQLite.", repr=False
+        "",
+        description="postgresql://USER@HOST/NAME for several machines; else SQLite.",
+        repr=False,
     )
     quiet_seconds: float = Field(
-        20, ge=0, le=3600, description="How long after its last image a series counts as complete."
+        20,
+        ge=0,
+        le=3600,
+        description="How long after its last image a series counts as complete.",
     )
     idle_seconds: float = Field(
-        300, gt=0, le=86400, description="An association that is silent this long is aborted."
+        300,
+        gt=0,
+        le=86400,
+        description="An association that is silent this long is aborted.",
     )
     device: Annotated[str, Lower, AfterValidator(_device)] = Field(
         "auto", description="auto, cpu or cuda:N."
@@ -82,22 +107,39 @@ class NodeKeys(Keys):
     templates: Annotated[tuple[Path, ...], Several] = Field(
         (), description="Further INI files with [template:NAME] sections."
     )
-    accept_lossy: bool = Field(False, description="Contour images marked as lossy compressed.")
-    min_free_gb: float = Field(2, ge=0, description="With less free disk, images are refused.")
+    accept_lossy: bool = Field(
+        False, description="Contour images marked as lossy compressed."
+    )
+    min_free_gb: float = Field(
+        2, ge=0, description="With less free disk, images are refused."
+    )
     give_up_hours: float = Field(
         72, gt=0, description="How long a delivery is retried before its job fails."
     )
     keep_days: float = Field(
-        7, ge=0, description="How long the images of a delivered, ignored or cancelled series stay."
+        7,
+        ge=0,
+        description="How long the images of a delivered, ignored or cancelled series stay.",
     )
     feedback_ae: AeTitle | None = Field(
-        None, description="The title to which planning systems send approved structure sets."
+        None,
+        description="The title to which planning systems send approved structure sets.",
     )
-    constancy_hours: float = Field(24, ge=0, description="Between constancy tests; 0 for none.")
-    audit_file_mb: float = Field(100, gt=0, description="At this size, audit.log is rotated.")
-    tls: bool = Field(False, description="Listen with TLS only, and demand a client certificate.")
-    tls_certificate: FilePath | None = Field(None, description="The node's certificate, as PEM.")
-    tls_key: FilePath | None = Field(None, description="Its private key, without a passphrase.")
+    constancy_hours: float = Field(
+        24, ge=0, description="Between constancy tests; 0 for none."
+    )
+    audit_file_mb: float = Field(
+        100, gt=0, description="At this size, audit.log is rotated."
+    )
+    tls: bool = Field(
+        False, description="Listen with TLS only, and demand a client certificate."
+    )
+    tls_certificate: FilePath | None = Field(
+        None, description="The node's certificate, as PEM."
+    )
+    tls_key: FilePath | None = Field(
+        None, description="Its private key, without a passphrase."
+    )
     tls_ca: FilePath | None = Field(
         None, description="The authorities that peers must be signed by."
     )
@@ -105,11 +147,14 @@ class NodeKeys(Keys):
 
 class SourceKeys(Keys):
     ae_title: AeTitle = Field(description="The title that it calls with.")
-    host: Annotated[tuple[Annotated[str, AfterValidator(_host_or_network)], ...], Several] = Field(
+    host: Annotated[
+        tuple[Annotated[str, AfterValidator(_host_or_network)], ...], Several
+    ] = Field(
         description="Addresses, host names or networks (10.1.2.0/24) that it calls from."
     )
     query_port: Port | None = Field(
-        None, description="Where it answers C-FIND, to confirm the number of images in a series."
+        None,
+        description="Where it answers C-FIND, to confirm the number of images in a series.",
     )
 
 
@@ -117,7 +162,9 @@ class PeerKeys(Keys):
     ae_title: AeTitle = Field(description="Its title.")
     host: Host = Field(description="Its address or host name.")
     port: Port = Field(description="Its port.")
-    tls: bool = Field(False, description="Connect with TLS; its certificate must name `host`.")
+    tls: bool = Field(
+        False, description="Connect with TLS; its certificate must name `host`."
+    )
 
     @property
     def address(self) -> str:
@@ -134,13 +181,15 @@ class DestinationKeys(PeerKeys):
     forward_images: bool = Field(False, description="Send the unchanged images first.")
     seg: bool = Field(False, description="Send a DICOM SEG beside the RTSTRUCT.")
     non_axial: Annotated[Literal["mr", "send", "hold"], Lower] = Field(
-        "mr", description="Contours off the axial plane: send, hold, or mr to send only for MR."
+        "mr",
+        description="Contours off the axial plane: send, hold, or mr to send only for MR.",
     )
 
 
 class RouteKeys(Keys):
     called_ae: Annotated[tuple[AeTitle, ...], Several] = Field(
-        (), description="Titles that the sender called; any that the node accepts if left out."
+        (),
+        description="Titles that the sender called; any that the node accepts if left out.",
     )
     calling_ae: Annotated[tuple[AeTitle, ...], Several] = Field(
         (), description="Titles of the sender; any if left out."
@@ -150,8 +199,12 @@ class RouteKeys(Keys):
     )
     reformats: bool = Field(False, description="Also take CT reformats.")
     template: Name = Field(description="What to contour.")
-    destinations: Annotated[tuple[Name, ...], Several] = Field(description="Where to send it.")
-    priority: int = Field(0, ge=-100, le=100, description="Jobs with a higher one run first.")
+    destinations: Annotated[tuple[Name, ...], Several] = Field(
+        description="Where to send it."
+    )
+    priority: int = Field(
+        0, ge=-100, le=100, description="Jobs with a higher one run first."
+    )
 
 
 class TemplateKeys(Keys):
@@ -162,8 +215,12 @@ class TemplateKeys(Keys):
 
 
 class AlertKeys(Keys):
-    email_to: Annotated[tuple[Email, ...], Several] = Field((), description="Who gets the alerts.")
-    email_from: Email | None = Field(None, description="The sender; else the first recipient.")
+    email_to: Annotated[tuple[Email, ...], Several] = Field(
+        (), description="Who gets the alerts."
+    )
+    email_from: Email | None = Field(
+        None, description="The sender; else the first recipient."
+    )
     smtp_host: Host = Field("localhost", description="A relay that needs no login.")
     smtp_port: Port = Field(25, description="Its port.")
     smtp_starttls: bool = Field(False, description="Encrypt the way to it.")
@@ -171,17 +228,23 @@ class AlertKeys(Keys):
         "", description='A URL to which {"text": ...} is posted.', repr=False
     )
     patience_minutes: float = Field(
-        5, ge=0, description="How long a destination or a role may be away before an alert."
+        5,
+        ge=0,
+        description="How long a destination or a role may be away before an alert.",
     )
     stuck_minutes: float = Field(
-        60, gt=0, description="How long one job may run, or one series arrive, before an alert."
+        60,
+        gt=0,
+        description="How long one job may run, or one series arrive, before an alert.",
     )
 
 
 class ConsoleKeys(Keys):
     bind: Host = Field("127.0.0.1", description="The address to serve on.")
     port: Port = Field(8080, description="The port to serve on.")
-    https_proxy: bool = Field(False, description="It is reached only through an HTTPS proxy.")
+    https_proxy: bool = Field(
+        False, description="It is reached only through an HTTPS proxy."
+    )
 
 
 SomeKeys = TypeVar("SomeKeys", bound=Keys)
@@ -194,15 +257,21 @@ def read_keys(section: Section, kind: type[SomeKeys]) -> SomeKeys | None:
         return kind.model_validate(given)
     except ValidationError as error:
         unknown = {
-            key: suggest(key, kind.model_fields) for key in given if key not in kind.model_fields
+            key: suggest(key, kind.model_fields)
+            for key in given
+            if key not in kind.model_fields
         }
         for each in error.errors():
             key = str(each["loc"][0])
             if key in unknown:
                 section.complain(key, f"unknown key; {unknown[key]}")
             elif each["type"] != "missing":
-                section.complain(key, f"{_shown(key, each['input'])} will not do: {_advice(each)}.")
-            elif f"did you mean {key}?" not in unknown.values():  # one slip, one message
+                section.complain(
+                    key, f"{_shown(key, each['input'])} will not do: {_advice(each)}."
+                )
+            elif (
+                f"did you mean {key}?" not in unknown.values()
+            ):  # one slip, one message
                 meaning = kind.model_fields[key].description
                 section.complain(key, f"missing; add `{key} = ...`. {meaning}")
         return None
@@ -213,8 +282,14 @@ def _advice(error: Any) -> str:
         return "write it in full, like https://host/path or name@host"
     if error["type"] == "bool_parsing":
         return "use yes or no"
-    return str(error["msg"]).removeprefix("Value error, ").replace("Input should be", "it must be")
+    return (
+        str(error["msg"])
+        .removeprefix("Value error, ")
+        .replace("Input should be", "it must be")
+    )
 
 
 def _shown(key: str, value: object) -> str:
-    return "this" if key in ("database", "webhook") else repr(value)  # these may hold secrets
+    return (
+        "this" if key in ("database", "webhook") else repr(value)
+    )  # these may hold secrets

@@ -68,7 +68,9 @@ class Settings:
     alerts: AlertKeys
     console: ConsoleKeys
     has_console: bool
-    texts: Texts = field(repr=False)  # of the site's files, from which these settings came
+    texts: Texts = field(
+        repr=False
+    )  # of the site's files, from which these settings came
 
     @property
     def models(self) -> Models:
@@ -87,7 +89,11 @@ class Settings:
         """The source of this name, if it answers C-FIND. A renamed one is known by its title."""
         if not name:
             return None
-        titled = [each for each in self.sources.values() if each.ae_title.upper() == title.upper()]
+        titled = [
+            each
+            for each in self.sources.values()
+            if each.ae_title.upper() == title.upper()
+        ]
         named = [self.sources[name]] if name in self.sources else titled
         return next((source for source in named if source.query_port), None)
 
@@ -98,7 +104,9 @@ class Settings:
     def called_titles(self) -> set[str]:
         titles = [title for route in self.routes for title in route.keys.called_ae]
         return {
-            title.upper() for title in (self.node.ae_title, self.node.feedback_ae, *titles) if title
+            title.upper()
+            for title in (self.node.ae_title, self.node.feedback_ae, *titles)
+            if title
         }
 
     def template(self, name: str) -> Template:
@@ -111,7 +119,9 @@ class Settings:
             for e, why in label_problems(template, self.models)
             if e.section
         ]
-        if mistakes := mistakes or list(filter(None, [missing_models(template, self.models)])):
+        if mistakes := mistakes or list(
+            filter(None, [missing_models(template, self.models)])
+        ):
             raise ConfigError(mistakes)
         return template
 
@@ -136,8 +146,12 @@ def load_settings(
     own = read_sections(path, mistakes, texts) if path else []
     for section in own:
         _check_header(section)
-    named = {kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS}
-    single = {kind: Section(path or Path(), kind, "", {}, mistakes) for kind in _SINGLE_KINDS}
+    named = {
+        kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS
+    }
+    single = {
+        kind: Section(path or Path(), kind, "", {}, mistakes) for kind in _SINGLE_KINDS
+    }
     single |= {section.kind: section for section in own if section.kind in single}
     node, folder = (
         _keys_or_defaults(single["node"], NodeKeys),
@@ -169,8 +183,12 @@ def load_settings(
     for section in named["route"]:
         check_route(section, settings, named["destination"], to_serve)
     if to_serve and not named["route"]:
-        mistakes.append(f"{path}: no route; add a [route:NAME] with a template and destinations.")
-    check_access(settings, single["node"], single["console"], has_sources=bool(named["source"]))
+        mistakes.append(
+            f"{path}: no route; add a [route:NAME] with a template and destinations."
+        )
+    check_access(
+        settings, single["node"], single["console"], has_sources=bool(named["source"])
+    )
     if mistakes:
         raise ConfigError(list(dict.fromkeys(mistakes)))
     return settings
@@ -180,9 +198,13 @@ def reload_settings(old: Settings) -> Settings:
     """Raises ConfigError also for a change that only a restart can make."""
     new = load_settings(old.file, to_serve=True)
     fixed = [
-        f"[node] {key}" for key in _NEED_RESTART if getattr(old.node, key) != getattr(new.node, key)
+        f"[node] {key}"
+        for key in _NEED_RESTART
+        if getattr(old.node, key) != getattr(new.node, key)
     ]
-    fixed += ["[console]"] * ((old.has_console, old.console) != (new.has_console, new.console))
+    fixed += ["[console]"] * (
+        (old.has_console, old.console) != (new.has_console, new.console)
+    )
     if fixed:
         raise ConfigError(
             [f"{old.file}: {each}: this changes only with a restart." for each in fixed]
@@ -196,12 +218,18 @@ def _keys_or_defaults(section: Section, kind: type[SomeKeys]) -> SomeKeys:
 
 
 def _user_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "contour-node"
+    return (
+        Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+        / "contour-node"
+    )
 
 
 def _check_header(section: Section) -> None:
     if section.kind not in (*_SINGLE_KINDS, *_NAMED_KINDS):
-        headers = [*_SINGLE_KINDS, *(f"{kind}:{section.name or 'NAME'}" for kind in _NAMED_KINDS)]
+        headers = [
+            *_SINGLE_KINDS,
+            *(f"{kind}:{section.name or 'NAME'}" for kind in _NAMED_KINDS),
+        ]
         typed = f"{section.kind}:{section.name}".rstrip(":")
         section.complain("", f"unknown section; {suggest(typed, headers)}")
     elif section.kind in _SINGLE_KINDS and section.name:
@@ -210,7 +238,9 @@ def _check_header(section: Section) -> None:
         section.complain("", f"give it a name: [{section.kind}:NAME].")
 
 
-def _read_templates(sections: list[Section], mistakes: list[str]) -> dict[str, Template]:
+def _read_templates(
+    sections: list[Section], mistakes: list[str]
+) -> dict[str, Template]:
     """A later template replaces an earlier one of the same name."""
     built_in = read_sections(BUNDLED / "etc" / "templates.ini", mistakes)
     templates: dict[str, Template] = {}
@@ -229,7 +259,9 @@ def _read_aliases(section: Section) -> Aliases:
     return Aliases(local)
 
 
-def _check_naming(section: Section, key: str, old_names: list[str], new_name: str) -> None:
+def _check_naming(
+    section: Section, key: str, old_names: list[str], new_name: str
+) -> None:
     try:
         require_valid_name(new_name)
     except ValueError as error:

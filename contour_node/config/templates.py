@@ -13,7 +13,12 @@ from contour_node.structures.nomenclature import Check, Color, RoiType, Term, te
 from contour_node.templates.formulas import Expression, Name, names_in, parse
 
 IMAGE = "image"
-IMAGE_LABELS = {"Body": ("CT", "MR"), "Lung_L": ("CT",), "Lung_R": ("CT",), "Bone": ("CT",)}
+IMAGE_LABELS = {
+    "Body": ("CT", "MR"),
+    "Lung_L": ("CT",),
+    "Lung_R": ("CT",),
+    "Bone": ("CT",),
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,9 @@ class Entry:
 class Template:
     name: str
     modality: str | None
-    entries: dict[str, Entry]  # by name in lower case, each after those that it is made from
+    entries: dict[
+        str, Entry
+    ]  # by name in lower case, each after those that it is made from
 
     @property
     def sent(self) -> list[Entry]:
@@ -67,13 +74,22 @@ def template_of_models(name: str, parts: list[str], models: Models) -> Template:
         for each in descriptions
         for label in each["labels"]
     ]
-    return Template(name, descriptions[0]["modality"], {e.name.lower(): e for e in entries})
+    return Template(
+        name, descriptions[0]["modality"], {e.name.lower(): e for e in entries}
+    )
 
 
 def read_template(section: Section, earlier: dict[str, Template]) -> Template:
-    section.allow_prefixes("structure", "helper", "color", "colour", "type", "skip_checks")
-    if not (section.name.isascii() and section.name.isprintable()) or "\\" in section.name:
-        section.complain("", "the name goes into DICOM, so keep it to ASCII without backslashes.")
+    section.allow_prefixes(
+        "structure", "helper", "color", "colour", "type", "skip_checks"
+    )
+    if (
+        not (section.name.isascii() and section.name.isprintable())
+        or "\\" in section.name
+    ):
+        section.complain(
+            "", "the name goes into DICOM, so keep it to ASCII without backslashes."
+        )
     keys = read_keys(section, TemplateKeys) or TemplateKeys.model_validate({})
     modality: str | None = keys.modality
     entries: dict[str, Entry] = {}
@@ -82,21 +98,35 @@ def read_template(section: Section, earlier: dict[str, Template]) -> Template:
             entries |= earlier[parent].entries
             modality = modality or earlier[parent].modality
         else:
-            section.complain("extends", f"no template {parent} above; {suggest(parent, earlier)}")
+            section.complain(
+                "extends", f"no template {parent} above; {suggest(parent, earlier)}"
+            )
     entries |= {entry.name.lower(): entry for entry in _own_entries(section)}
     _apply_styles(section, entries)
     template = Template(section.name, modality, _in_order(section, entries))
     if not template.sent:
-        section.complain("", "no structures; add one, such as `structure.Body = image:Body`.")
+        section.complain(
+            "", "no structures; add one, such as `structure.Body = image:Body`."
+        )
     if len(outer := [e.name for e in template.sent if e.term.type == "EXTERNAL"]) > 1:
-        section.complain(f"type.{outer[1]}", f"{outer[0]} is EXTERNAL already; use ORGAN.")
+        section.complain(
+            f"type.{outer[1]}", f"{outer[0]} is EXTERNAL already; use ORGAN."
+        )
     return template
 
 
 def missing_models(template: Template, models: Models) -> str:
     """What to do about them; empty if none is missing."""
-    missing = [n for n in models.needed_by(template.labels_by_model()) if n not in models.folders()]
-    return f"{template.name} needs a model: {models.advice_for(missing)}" if missing else ""
+    missing = [
+        n
+        for n in models.needed_by(template.labels_by_model())
+        if n not in models.folders()
+    ]
+    return (
+        f"{template.name} needs a model: {models.advice_for(missing)}"
+        if missing
+        else ""
+    )
 
 
 def label_problems(template: Template, models: Models) -> Iterator[tuple[Entry, str]]:
@@ -104,7 +134,9 @@ def label_problems(template: Template, models: Models) -> Iterator[tuple[Entry, 
     known = {IMAGE, *models.folders(), *catalogue()}
     for entry in template.entries.values():
         for name in names_in(entry.expression) if entry.section else ():
-            if name.source in known and (why := _source_problem(name, template.modality, models)):
+            if name.source in known and (
+                why := _source_problem(name, template.modality, models)
+            ):
                 yield entry, why
 
 
@@ -113,20 +145,22 @@ def _source_problem(name: Name, modality: str | None, models: Models) -> str:
     if name.source != IMAGE:
         description = models.describe(name.source)
         offered = dict.fromkeys(description["labels"], (description["modality"],))
-    modalities = {label.lower(): each for label, each in offered.items()}.get(name.label.lower())
+    modalities = {label.lower(): each for label, each in offered.items()}.get(
+        name.label.lower()
+    )
     if modalities is None:
         return f"{name.source} has no {name.label}; {suggest(name.label, offered)}"
     if modality and modality not in modalities:
-        return (
-            f"{name.source}:{name.label} is for {modalities[0]}, and the template for {modality}."
-        )
+        return f"{name.source}:{name.label} is for {modalities[0]}, and the template for {modality}."
     return ""
 
 
 def _own_entries(section: Section) -> Iterator[Entry]:
     helpers = section.dotted("helper")
     for name, text in section.dotted("structure", "helper").items():
-        entry = Entry(name, Name("Body", IMAGE), term_for(name), section, name not in helpers)
+        entry = Entry(
+            name, Name("Body", IMAGE), term_for(name), section, name not in helpers
+        )
         try:
             if entry.is_sent:
                 require_valid_name(name)
@@ -135,16 +169,23 @@ def _own_entries(section: Section) -> Iterator[Entry]:
             section.complain(entry.key, f"{error}.")
         sides = {side_of(each.label) for each in names_in(entry.expression)}
         if len(sides) == 1 and len({*sides, side_of(name)} - {None}) == 2:
-            section.complain(entry.key, f"{name} is made from the other side; check the names.")
+            section.complain(
+                entry.key, f"{name} is made from the other side; check the names."
+            )
         yield entry
 
 
 def _apply_styles(section: Section, entries: dict[str, Entry]) -> None:
     styles: dict[str, Callable[[Entry, str], Entry]] = {
         "color": lambda e, text: replace(e, term=replace(e.term, color=_color(text))),
-        "type": lambda e, text: replace(e, term=replace(e.term, type=_one_of(text, RoiType))),
+        "type": lambda e, text: replace(
+            e, term=replace(e.term, type=_one_of(text, RoiType))
+        ),
         "skip_checks": lambda e, text: replace(
-            e, skipped_checks=frozenset(_one_of(check, Check) for check in split_list(text))
+            e,
+            skipped_checks=frozenset(
+                _one_of(check, Check) for check in split_list(text)
+            ),
         ),
     }
     for prefix, style in (styles | {"colour": styles["color"]}).items():
@@ -161,9 +202,13 @@ def _apply_styles(section: Section, entries: dict[str, Entry]) -> None:
 def _color(text: str) -> Color:
     parts = text.replace(",", " ").split()
     try:
-        red, green, blue = bytes.fromhex(text[1:]) if text[:1] == "#" else bytes(map(int, parts))
+        red, green, blue = (
+            bytes.fromhex(text[1:]) if text[:1] == "#" else bytes(map(int, parts))
+        )
     except ValueError:
-        raise ValueError("give red, green and blue from 0 to 255, such as 255, 128, 0.") from None
+        raise ValueError(
+            "give red, green and blue from 0 to 255, such as 255, 128, 0."
+        ) from None
     return red, green, blue
 
 
@@ -181,7 +226,9 @@ def _in_order(section: Section, entries: dict[str, Entry]) -> dict[str, Entry]:
 
     def place(entry: Entry) -> None:
         begun.add(entry.name.lower())
-        for name in (each.label for each in names_in(entry.expression) if not each.source):
+        for name in (
+            each.label for each in names_in(entry.expression) if not each.source
+        ):
             if name.lower() not in entries:
                 hint = suggest(name, [each.name for each in entries.values()])
                 spaces = " Put spaces around a minus sign." * ("-" in name)

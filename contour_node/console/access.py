@@ -4,7 +4,16 @@ import hmac
 import secrets
 from datetime import timedelta
 
-from flask import Flask, Response, abort, redirect, render_template, request, session, url_for
+from flask import (
+    Flask,
+    Response,
+    abort,
+    redirect,
+    render_template,
+    request,
+    session,
+    url_for,
+)
 from flask.typing import ResponseReturnValue
 
 from contour_node.console.users import Throttle, Users
@@ -28,7 +37,9 @@ def require_login(app: Flask, store: Store, is_https: bool) -> None:
     # A new key at each start, and the list of logins in memory: logging out really ends one.
     app.secret_key, logins = secrets.token_bytes(32), dict[str, tuple[str, float]]()
     app.config.update(
-        SESSION_COOKIE_SAMESITE="Strict", SESSION_COOKIE_SECURE=is_https, MAX_CONTENT_LENGTH=10_000
+        SESSION_COOKIE_SAMESITE="Strict",
+        SESSION_COOKIE_SECURE=is_https,
+        MAX_CONTENT_LENGTH=10_000,
     )
 
     @app.before_request
@@ -39,12 +50,20 @@ def require_login(app: Flask, store: Store, is_https: bool) -> None:
             else ""
         )
         if request.method == "POST" and not (
-            token and hmac.compare_digest(request.form.get("token", "").encode(), token.encode())
+            token
+            and hmac.compare_digest(
+                request.form.get("token", "").encode(), token.encode()
+            )
         ):
             abort(400, "This form has expired. Go back, reload it and try again.")
         password_hash, until = logins.get(token, ("", 0))
-        is_in = now() < until and users.hashes().get(session.get("user", "")) == password_hash
-        return None if is_in or request.endpoint in _PUBLIC else redirect(url_for("login"))
+        is_in = (
+            now() < until
+            and users.hashes().get(session.get("user", "")) == password_hash
+        )
+        return (
+            None if is_in or request.endpoint in _PUBLIC else redirect(url_for("login"))
+        )
 
     @app.after_request
     def harden(response: Response) -> Response:
@@ -57,7 +76,9 @@ def require_login(app: Flask, store: Store, is_https: bool) -> None:
             return render_template("login.html", problem="")
         name = request.form.get("name", "")[:64]
         if not throttle.allows(name):
-            return render_template("login.html", problem="Too many tries. Wait five minutes."), 429
+            return render_template(
+                "login.html", problem="Too many tries. Wait five minutes."
+            ), 429
         if not users.accepts(name, request.form.get("password", "")):
             # People type their password into the wrong field.
             known = name if name in users.hashes() else "unknown"

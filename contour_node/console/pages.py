@@ -4,7 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flask import Flask, abort, flash, redirect, render_template, request, session, url_for
+from flask import (
+    Flask,
+    abort,
+    flash,
+    redirect,
+    render_template,
+    request,
+    session,
+    url_for,
+)
 from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -43,7 +52,9 @@ def make_app(store: Store, settings: Callable[[], Settings]) -> Flask:
     }
     for rule, view in views.items():
         app.add_url_rule(rule, view_func=view)
-    app.add_url_rule(f"{_JOB}/<any(retry, release):action>", view_func=pages.act, methods=["POST"])
+    app.add_url_rule(
+        f"{_JOB}/<any(retry, release):action>", view_func=pages.act, methods=["POST"]
+    )
     return app
 
 
@@ -53,7 +64,10 @@ class _Pages:
         self._seen: dict[tuple[str, str], set[int]] = {}
 
     def queue(self) -> ResponseReturnValue:
-        state, patient_id = request.args.get("state", ""), request.args.get("patient", "").strip()
+        state, patient_id = (
+            request.args.get("state", ""),
+            request.args.get("patient", "").strip(),
+        )
         if (state and state not in map(str, State)) or not patient_id.isprintable():
             abort(400)
         jobs = list_jobs(self._store, Filter(_ROWS, state, patient_id))[::-1]
@@ -92,12 +106,16 @@ class _Pages:
     def monitoring(self) -> ResponseReturnValue:
         with self._store.reading() as reading:
             charts, alerts = charts_and_alerts(reading)
-        return render_template("monitoring.html", figures=control_charts(charts), alerts=alerts)
+        return render_template(
+            "monitoring.html", figures=control_charts(charts), alerts=alerts
+        )
 
     def healthz(self) -> ResponseReturnValue:
         status = read_status(self._store, self._settings())
         is_full = status.free_gb < self._settings().node.min_free_gb
-        problems = [f"no {role}" for role in status.missing_roles] + ["disk full"] * is_full
+        problems = [f"no {role}" for role in status.missing_roles] + [
+            "disk full"
+        ] * is_full
         return {"problems": problems}, 503 if problems else 200
 
     def metrics(self) -> ResponseReturnValue:
@@ -112,7 +130,9 @@ class _Pages:
             with self._store.writing() as transaction:
                 job = transaction.session.get(Job, new[0]) if page == "job" else None
                 listed = None if job else list(map(str, new))
-                transaction.record("viewed", job, operator=session["user"], page=page, jobs=listed)
+                transaction.record(
+                    "viewed", job, operator=session["user"], page=page, jobs=listed
+                )
             seen.update(new)
 
     def _slice_values(self, job_id: int) -> dict[str, Any]:
@@ -129,7 +149,9 @@ class _Pages:
                 max(request.args.get("z", viewer.busiest_slice, type=int), 0),
                 len(viewer.frames) - 1,
             )
-            picture = viewer.picture(z, window if window in WINDOWS_HU else next(iter(WINDOWS_HU)))
+            picture = viewer.picture(
+                z, window if window in WINDOWS_HU else next(iter(WINDOWS_HU))
+            )
         except HoldError:
             return {
                 "viewer": None,

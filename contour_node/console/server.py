@@ -22,10 +22,15 @@ class Console(Role):
         app, keys = make_app(store, lambda: self.settings), settings.console
         try:
             self.server = create_server(
-                app, host=keys.bind, port=keys.port, max_request_body_size=_MAX_REQUEST_BYTES
+                app,
+                host=keys.bind,
+                port=keys.port,
+                max_request_body_size=_MAX_REQUEST_BYTES,
             )
         except (OSError, ValueError) as error:
-            raise ContourNodeError(f"Cannot listen on {keys.bind}:{keys.port}: {error}.") from error
+            raise ContourNodeError(
+                f"Cannot listen on {keys.bind}:{keys.port}: {error}."
+            ) from error
 
     def work(self) -> None:
         keys = self.settings.console

@@ -25,9 +25,13 @@ class Users:
 
     def set_password(self, name: str, password: str) -> None:
         if not re.fullmatch(r"[A-Za-z0-9._@-]{1,64}", name):
-            raise ContourNodeError("A user's name has up to 64 letters, digits and . _ @ -")
+            raise ContourNodeError(
+                "A user's name has up to 64 letters, digits and . _ @ -"
+            )
         if len(password) < MIN_PASSWORD_LENGTH:
-            raise ContourNodeError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters.")
+            raise ContourNodeError(
+                f"A password needs at least {MIN_PASSWORD_LENGTH} characters."
+            )
         self._save(self.hashes() | {name: generate_password_hash(password)})
 
     def remove(self, name: str) -> None:
@@ -39,7 +43,9 @@ class Users:
         """An unknown name takes as long as a wrong password."""
         hashes = self.hashes()
         stand_in = next(iter(hashes.values()), "")
-        return check_password_hash(hashes.get(name, stand_in), password) and name in hashes
+        return (
+            check_password_hash(hashes.get(name, stand_in), password) and name in hashes
+        )
 
     def _save(self, hashes: dict[str, str]) -> None:
         partial = self._path.with_suffix(".partial")
@@ -57,7 +63,9 @@ class Throttle:
 
     def allows(self, name: str) -> bool:
         with self._lock:
-            self._tries = [each for each in self._tries if each[0] > self._clock() - LOCK_SECONDS]
+            self._tries = [
+                each for each in self._tries if each[0] > self._clock() - LOCK_SECONDS
+            ]
             if sum(own == name for _, own in self._tries) >= FREE_TRIES:
                 return False
             self._tries.append((self._clock(), name))

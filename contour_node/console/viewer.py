@@ -40,16 +40,28 @@ class Viewer:
 
     @property
     def busiest_slice(self) -> int:
-        names = {z: len({each.name for each in own}) for z, own in sorted(self.outlines.items())}
+        names = {
+            z: len({each.name for each in own})
+            for z, own in sorted(self.outlines.items())
+        }
         busiest = [z for z, count in names.items() if count == max(names.values())]
         return busiest[len(busiest) // 2] if busiest else len(self.frames) // 2
 
     def picture(self, z: int, window: str) -> str:
         frame = self.frames[z]
-        values = next(islice(decode(frame.image, frame.image.frames()), frame.index, None))
+        values = next(
+            islice(decode(frame.image, frame.image.frames()), frame.index, None)
+        )
         is_ct = frame.image.modality == "CT"
-        low, high = WINDOWS_HU[window] if is_ct else (0, max(float(np.percentile(values, 99.5)), 1))
-        grey, file = np.interp(values, (low, high), (0, 255)).astype(np.uint8), BytesIO()
+        low, high = (
+            WINDOWS_HU[window]
+            if is_ct
+            else (0, max(float(np.percentile(values, 99.5)), 1))
+        )
+        grey, file = (
+            np.interp(values, (low, high), (0, 255)).astype(np.uint8),
+            BytesIO(),
+        )
         PIL.Image.fromarray(grey).save(file, "png", compress_level=1)
         return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
@@ -63,7 +75,11 @@ def viewer_for(images: tuple[Path, ...], rtstruct: Path | None) -> Viewer:
     outlines: dict[int, list[Outline]] = {}
     for roi in read_rois(dcmread(rtstruct)) if rtstruct else []:
         for index in map(geometry.to_index, roi.outlines_lps):
-            points = "%.1f,%.1f " * len(index) % tuple((index[:, :0:-1] + 0.5).ravel().tolist())
+            points = (
+                "%.1f,%.1f "
+                * len(index)
+                % tuple((index[:, :0:-1] + 0.5).ravel().tolist())
+            )
             outlines.setdefault(round(index[0, 0]), []).append(
                 Outline(roi.name, f"#{bytes(roi.color).hex()}", points)
             )

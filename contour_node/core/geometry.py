@@ -31,7 +31,9 @@ class Geometry:
     rows: int
     columns: int
     lone_slice_mm: float = 1.0  # the depth of a stack that has one slice
-    is_mirrored: bool = False  # the slices run against DICOM's normal, as some networks want
+    is_mirrored: bool = (
+        False  # the slices run against DICOM's normal, as some networks want
+    )
 
     def __post_init__(self) -> None:
         if np.any(np.diff(self.offsets_mm) <= 0):
@@ -49,7 +51,16 @@ class Geometry:
         z_mm, y_mm, x_mm = (float(step) for step in np.asarray(spacing_mm_zyx))
         z, y, x = np.asarray(directions_zyx, dtype=float)
         positions = np.asarray(origin_lps) + np.outer(np.arange(slices) * z_mm, z)
-        return cls(positions, y, x, (y_mm, x_mm), rows, columns, z_mm, bool(np.cross(x, y) @ z < 0))
+        return cls(
+            positions,
+            y,
+            x,
+            (y_mm, x_mm),
+            rows,
+            columns,
+            z_mm,
+            bool(np.cross(x, y) @ z < 0),
+        )
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,7 +72,9 @@ class Geometry:
 
     @cached_property
     def normal(self) -> Floats:
-        normal = np.cross(self.x_direction, self.y_direction) * (-1 if self.is_mirrored else 1)
+        normal = np.cross(self.x_direction, self.y_direction) * (
+            -1 if self.is_mirrored else 1
+        )
         return np.asarray(normal / np.linalg.norm(normal))
 
     @property
@@ -88,7 +101,9 @@ class Geometry:
     @property
     def upright_spacing_mm(self) -> Floats:
         """The spacing of the axes nearest to superior, posterior and left."""
-        return np.asarray(self.spacing_mm[np.abs(self.directions_zyx).argmax(axis=0)[::-1]])
+        return np.asarray(
+            self.spacing_mm[np.abs(self.directions_zyx).argmax(axis=0)[::-1]]
+        )
 
     @property
     def is_axial(self) -> bool:
@@ -114,8 +129,12 @@ class Geometry:
             return True
         return (
             self.shape == other.shape
-            and np.allclose(self.positions_lps, other.positions_lps, rtol=0, atol=SAME_PLACE_MM)
-            and np.allclose(self.corners_lps(), other.corners_lps(), rtol=0, atol=SAME_PLACE_MM)
+            and np.allclose(
+                self.positions_lps, other.positions_lps, rtol=0, atol=SAME_PLACE_MM
+            )
+            and np.allclose(
+                self.corners_lps(), other.corners_lps(), rtol=0, atol=SAME_PLACE_MM
+            )
         )
 
     def axis_mm(self, axis: int) -> Floats:
@@ -129,7 +148,9 @@ class Geometry:
     def to_patient(self, index_zyx: ArrayLike) -> Floats:
         """(..., 3) voxel indices, whole or not, as points in the patient."""
         index = np.asarray(index_zyx, dtype=float)
-        return np.asarray(self._origin_at(index[..., 0]) + index[..., 1:] @ self.pixel_steps_lps)
+        return np.asarray(
+            self._origin_at(index[..., 0]) + index[..., 1:] @ self.pixel_steps_lps
+        )
 
     def to_index(self, points_lps: ArrayLike) -> Floats:
         """The inverse of `to_patient`."""
@@ -163,7 +184,8 @@ class Geometry:
         """The centres of the eight corner voxels, moved outwards by a margin."""
         margins = np.broadcast_to(margin_voxels, 3)
         ends = [
-            (-margin, size - 1 + margin) for size, margin in zip(self.shape, margins, strict=True)
+            (-margin, size - 1 + margin)
+            for size, margin in zip(self.shape, margins, strict=True)
         ]
         return self.to_patient(list(product(*ends)))
 
@@ -186,7 +208,9 @@ class Geometry:
     @cached_property
     def pixel_steps_lps(self) -> Floats:
         """The move from one row to the next, and from one column to the next."""
-        return np.asarray(self.directions_zyx[1:] * np.array(self.pixel_spacing_mm)[:, None])
+        return np.asarray(
+            self.directions_zyx[1:] * np.array(self.pixel_spacing_mm)[:, None]
+        )
 
     @cached_property
     def _knots(self) -> Floats:

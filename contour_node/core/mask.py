@@ -33,8 +33,14 @@ class Mask:
         shadow_yx = np.asarray(voxels_zyx.any(axis=0))
         if not shadow_yx.any():
             return cls.empty(geometry)
-        profiles = voxels_zyx.any(axis=(1, 2)), shadow_yx.any(axis=1), shadow_yx.any(axis=0)
-        tight = tuple(slice(int(at[0]), int(at[-1]) + 1) for at in map(np.flatnonzero, profiles))
+        profiles = (
+            voxels_zyx.any(axis=(1, 2)),
+            shadow_yx.any(axis=1),
+            shadow_yx.any(axis=0),
+        )
+        tight = tuple(
+            slice(int(at[0]), int(at[-1]) + 1) for at in map(np.flatnonzero, profiles)
+        )
         starts = [side.start for side in box or geometry.whole]
         return cls(geometry, shifted(tight, starts), voxels_zyx[tight].copy())
 
@@ -54,18 +60,24 @@ class Mask:
 
     def same_as(self, other: Mask) -> bool:
         _require_on(self.geometry, other)
-        return self.box == other.box and np.array_equal(self.voxels_zyx, other.voxels_zyx)
+        return self.box == other.box and np.array_equal(
+            self.voxels_zyx, other.voxels_zyx
+        )
 
     def changed(self, change: Callable[[Bools], Bools]) -> Mask:
         """Apply a change that needs no room outside the box."""
-        return Mask.of(self.geometry, change(self.voxels_zyx), self.box) if self else self
+        return (
+            Mask.of(self.geometry, change(self.voxels_zyx), self.box) if self else self
+        )
 
     def within(self, box: Box) -> Bools:
         """The voxels of any box, which may reach beyond the grid."""
         voxels = np.zeros([side.stop - side.start for side in box], dtype=bool)
         if shared := overlap(self.box, box):
             source = shifted(shared, [-side.start for side in self.box])
-            voxels[shifted(shared, [-side.start for side in box])] = self.voxels_zyx[source]
+            voxels[shifted(shared, [-side.start for side in box])] = self.voxels_zyx[
+                source
+            ]
         return voxels
 
     def dense(self) -> Bools:
@@ -95,7 +107,9 @@ class Mask:
 
 
 def shifted(box: Box, by: list[int]) -> Box:
-    return tuple(slice(s.start + step, s.stop + step) for s, step in zip(box, by, strict=True))
+    return tuple(
+        slice(s.start + step, s.stop + step) for s, step in zip(box, by, strict=True)
+    )
 
 
 def overlap(first: Box, second: Box) -> Box | None:

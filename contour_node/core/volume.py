@@ -19,7 +19,9 @@ class Volume:
 
     def __post_init__(self) -> None:
         if self.values_zyx.shape != self.geometry.shape:
-            raise ValueError(f"{self.values_zyx.shape} values on a {self.geometry.shape} grid")
+            raise ValueError(
+                f"{self.values_zyx.shape} values on a {self.geometry.shape} grid"
+            )
 
     @property
     def background(self) -> float:

@@ -16,7 +16,13 @@ from pathlib import Path
 import numpy as np
 
 from contour_node import module_command
-from contour_node.dicom.image import COPIED, COPIED_IF_PRESENT, Frame, Image, holding_on_damage
+from contour_node.dicom.image import (
+    COPIED,
+    COPIED_IF_PRESENT,
+    Frame,
+    Image,
+    holding_on_damage,
+)
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.series import Series
 from contour_node.errors import HoldError
@@ -65,7 +71,10 @@ def digests_in_own_process(paths: Sequence[Path], keywords: Sequence[str]) -> li
     request = json.dumps({"paths": list(map(str, paths)), "keywords": keywords})
     try:
         answer = subprocess.check_output(
-            module_command(__name__), input=request, text=True, timeout=_PATIENCE_SECONDS
+            module_command(__name__),
+            input=request,
+            text=True,
+            timeout=_PATIENCE_SECONDS,
         )
     except subprocess.SubprocessError as error:
         raise HoldError("The images could not be decoded to compare them.") from error
@@ -82,8 +91,15 @@ def _digest(
         kind = image.text("ImageType").split("\\")[2:]
         digest = hashlib.sha256(json.dumps([texts, kind, image.is_lossy]).encode())
     for frame, plane in planes:
-        place = (*frame.position_lps, *frame.cosines, *frame.pixel_spacing_mm, frame.thickness_mm)
-        digest.update(np.array([*place, *plane.shape]).round(6) + 0.0)  # -0.0 + 0.0 is 0.0
+        place = (
+            *frame.position_lps,
+            *frame.cosines,
+            *frame.pixel_spacing_mm,
+            frame.thickness_mm,
+        )
+        digest.update(
+            np.array([*place, *plane.shape]).round(6) + 0.0
+        )  # -0.0 + 0.0 is 0.0
         digest.update(np.ascontiguousarray(plane).data)
     return digest.hexdigest()
 
@@ -91,8 +107,12 @@ def _digest(
 def _answer_request() -> None:
     warnings.simplefilter("ignore")  # pydicom's warnings quote names
     request = json.load(sys.stdin)
-    digests = [digest_of_file(Path(path), request["keywords"]) for path in request["paths"]]
-    print(f"\n{json.dumps(digests)}")  # on a line of its own, whatever a decoder has printed
+    digests = [
+        digest_of_file(Path(path), request["keywords"]) for path in request["paths"]
+    ]
+    print(
+        f"\n{json.dumps(digests)}"
+    )  # on a line of its own, whatever a decoder has printed
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ class ContourEncoder:
         self._grid, self._holes = series.geometry, holes
         self._references = [_reference(frame) for frame in series.frames]
         self._type = element(
-            "ContourGeometricType", b"CLOSEDPLANAR_XOR" if holes == "xor" else b"CLOSED_PLANAR"
+            "ContourGeometricType",
+            b"CLOSEDPLANAR_XOR" if holes == "xor" else b"CLOSED_PLANAR",
         )
         # Strict readers compare z with the image's as text, so the image's own text is reused.
         is_level = np.abs(self._grid.directions_zyx[1:, 2]).max() < 1e-6
@@ -30,7 +31,9 @@ class ContourEncoder:
             frame.z_text if is_level and is_valid_ds(frame.z_text) else ""
             for frame in series.frames
         ]
-        widths = [len(f"{-mm:.3f}") for mm in np.abs(self._grid.corners_lps(1)).max(axis=0)]
+        widths = [
+            len(f"{-mm:.3f}") for mm in np.abs(self._grid.corners_lps(1)).max(axis=0)
+        ]
         widths[2] = max(widths[2], *map(len, self._z_texts))
         self._max_points = MAX_CONTOUR_BYTES // (sum(widths) + 3)
 

@@ -16,7 +16,9 @@ def dataset(**attributes: Any) -> Dataset:
     built = Dataset()
     for keyword, value in attributes.items():
         if isinstance(value, bytes):
-            built[keyword] = RawDataElement(Tag(keyword), None, len(value), value, 0, True, True)
+            built[keyword] = RawDataElement(
+                Tag(keyword), None, len(value), value, 0, True, True
+            )
         else:
             setattr(built, keyword, value)
     built.set_original_encoding(True, True, built._character_set)
@@ -25,10 +27,15 @@ def dataset(**attributes: Any) -> Dataset:
 
 def patient_and_study(image: Image) -> dict[str, Any]:
     """The image's own bytes, so that no name can be changed by decoding and encoding it."""
-    header = dcmread(image.path, force=True, specific_tags=[*COPIED, *_COPIED_IF_PRESENT])
+    header = dcmread(
+        image.path, force=True, specific_tags=[*COPIED, *_COPIED_IF_PRESENT]
+    )
     present = [keyword for keyword in _COPIED_IF_PRESENT if keyword in header]
     elements = {keyword: header.get_item(keyword) for keyword in (*COPIED, *present)}
-    values = {keyword: getattr(element, "value", None) for keyword, element in elements.items()}
+    values = {
+        keyword: getattr(element, "value", None)
+        for keyword, element in elements.items()
+    }
     if "SpecificCharacterSet" in values:
         values["SpecificCharacterSet"] = header.SpecificCharacterSet
     return {keyword: _padded(keyword, value) for keyword, value in values.items()}

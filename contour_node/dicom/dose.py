@@ -21,21 +21,35 @@ class Dose:
     def at(self, points_lps: Floats) -> Floats:
         """Interpolated linearly; NaN beyond the grid's outer voxels."""
         index = self.geometry.to_index(points_lps)
-        dose_gy = ndimage.map_coordinates(self.dose_gy_zyx, index.T, order=1, mode="nearest")
+        dose_gy = ndimage.map_coordinates(
+            self.dose_gy_zyx, index.T, order=1, mode="nearest"
+        )
         shape = np.array(self.geometry.shape)
-        return np.where((np.abs(index - (shape - 1) / 2) <= shape / 2).all(axis=1), dose_gy, np.nan)
+        return np.where(
+            (np.abs(index - (shape - 1) / 2) <= shape / 2).all(axis=1), dose_gy, np.nan
+        )
 
 
 def read_dose(path: Path) -> Dose:
     file = Image.read(path)
-    if file.text("SOPClassUID") != RTDoseStorage or "GridFrameOffsetVector" not in file.header:
-        raise ContourNodeError(f"{path} is not an RTDOSE with a three-dimensional grid.")
+    if (
+        file.text("SOPClassUID") != RTDoseStorage
+        or "GridFrameOffsetVector" not in file.header
+    ):
+        raise ContourNodeError(
+            f"{path} is not an RTDOSE with a three-dimensional grid."
+        )
     if file.text("DoseUnits") != "GY":
-        raise ContourNodeError(f"The dose in {path} is {file.text('DoseUnits')}, not in Gy.")
+        raise ContourNodeError(
+            f"The dose in {path} is {file.text('DoseUnits')}, not in Gy."
+        )
     with holding_on_damage(f"The dose in {path} cannot be read"):
         header = file.header
         x, y = np.reshape(np.array(header.ImageOrientationPatient, dtype=float), (2, 3))
-        offsets, normal = np.array(header.GridFrameOffsetVector, dtype=float), np.cross(x, y)
+        offsets, normal = (
+            np.array(header.GridFrameOffsetVector, dtype=float),
+            np.cross(x, y),
+        )
         # Offsets that do not start at 0 are z coordinates.
         steps = np.outer(offsets - offsets[0], (0, 0, 1) if offsets[0] else normal)
         order = np.argsort(steps @ normal)

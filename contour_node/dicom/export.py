@@ -6,7 +6,12 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import (
+    CTImageStorage,
+    ExplicitVRLittleEndian,
+    MRImageStorage,
+    generate_uid,
+)
 
 from contour_node.core.volume import Volume
 
@@ -18,7 +23,11 @@ _BY_MODALITY: dict[str, dict[str, Any]] = {
         "KVP": None,
         "AcquisitionNumber": None,
     },
-    "MR": {"SOPClassUID": MRImageStorage, "ScanningSequence": "RM", "SequenceVariant": "NONE"},
+    "MR": {
+        "SOPClassUID": MRImageStorage,
+        "ScanningSequence": "RM",
+        "SequenceVariant": "NONE",
+    },
 }
 
 
@@ -59,7 +68,9 @@ def _series_attributes(volume: Volume) -> dict[str, Any]:
         "SeriesInstanceUID": generate_uid(None),
         "SeriesNumber": 1,
         "FrameOfReferenceUID": generate_uid(None),
-        "ImageOrientationPatient": [f"{c:.8f}" for c in (*grid.x_direction, *grid.y_direction)],
+        "ImageOrientationPatient": [
+            f"{c:.8f}" for c in (*grid.x_direction, *grid.y_direction)
+        ],
         "PixelSpacing": [f"{mm:.6f}" for mm in grid.pixel_spacing_mm],
         "Rows": grid.rows,
         "Columns": grid.columns,

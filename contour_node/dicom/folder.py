@@ -34,7 +34,9 @@ def group_series(files: Iterable[Image]) -> dict[str, list[Image]]:
                 f"{image.path} is an image without its SOPClassUID or SeriesInstanceUID: "
                 "it is cut short, or was anonymised too far."
             )
-    return {uid: own for uid, own in found.items() if not all(i.is_localizer for i in own)}
+    return {
+        uid: own for uid, own in found.items() if not all(i.is_localizer for i in own)
+    }
 
 
 def choose_series(folder: Path, choice: str | None = None) -> list[Image]:
@@ -43,7 +45,9 @@ def choose_series(folder: Path, choice: str | None = None) -> list[Image]:
     if not found:
         raise ContourNodeError(f"{folder} holds no CT or MR series.")
     chosen = [
-        own for uid, own in found.items() if choice in (None, uid, own[0].text("SeriesNumber"))
+        own
+        for uid, own in found.items()
+        if choice in (None, uid, own[0].text("SeriesNumber"))
     ]
     if len(chosen) == 1:
         return chosen[0]
@@ -53,7 +57,9 @@ def choose_series(folder: Path, choice: str | None = None) -> list[Image]:
         f"patient {own[0].text('PatientID')!r}, {own[0].text('SeriesDescription')!r}"
         for uid, own in found.items()
     )
-    raise ContourNodeError(f"{folder} holds {problem}. Choose one with --series:\n{listing}")
+    raise ContourNodeError(
+        f"{folder} holds {problem}. Choose one with --series:\n{listing}"
+    )
 
 
 def _is_bare_data_set(path: Path) -> bool:

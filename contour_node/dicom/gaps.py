@@ -11,7 +11,9 @@ from contour_node.dicom.image import Frame
 GAP_FACTOR = 1.5
 
 
-def find_gaps(frames: list[Frame], steps_mm: Floats, trust_count: bool) -> NDArray[np.bool_]:
+def find_gaps(
+    frames: list[Frame], steps_mm: Floats, trust_count: bool
+) -> NDArray[np.bool_]:
     """For each step from one frame to the next, whether slices are missing in it."""
     thicknesses_mm = np.array([frame.thickness_mm for frame in frames])
     thickness_mm = np.maximum(thicknesses_mm[:-1], thicknesses_mm[1:])

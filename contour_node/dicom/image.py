@@ -46,7 +46,12 @@ COPIED = (
     "PositionReferenceIndicator",
 )
 COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
-_REQUIRED_UIDS = ("SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_REQUIRED_UIDS = (
+    "SOPInstanceUID",
+    "StudyInstanceUID",
+    "SeriesInstanceUID",
+    "FrameOfReferenceUID",
+)
 _NOT_HOUNSFIELD = {"ED", "EDW", "Z_EFF", "MGML", "PCT"}
 
 
@@ -116,25 +121,42 @@ class Image:
     def frames(self) -> list[Frame]:
         with holding_on_damage(f"The header of {self} is damaged"):
             self._require_usable()
-            own_groups = self.header.get("PerFrameFunctionalGroupsSequence") or [Dataset()]
+            own_groups = self.header.get("PerFrameFunctionalGroupsSequence") or [
+                Dataset()
+            ]
             if len(own_groups) != int(self.header.get("NumberOfFrames") or 1):
                 raise HoldError(f"Not every frame of {self} has a position.")
-            return [self._frame(index, groups) for index, groups in enumerate(own_groups)]
+            return [
+                self._frame(index, groups) for index, groups in enumerate(own_groups)
+            ]
 
     def _require_usable(self) -> None:
         for keyword in _REQUIRED_UIDS:
             if not self.text(keyword):
-                raise HoldError(f"Contours cannot be tied to {self}, which has no {keyword}.")
+                raise HoldError(
+                    f"Contours cannot be tied to {self}, which has no {keyword}."
+                )
         if not self.text("PhotometricInterpretation").startswith("MONOCHROME"):
-            raise HoldError(f"The pixels of {self} are not grey values; the file may be cut short.")
-        if not all(1 < side <= MAX_SIDE_PIXELS for side in (self.header.Rows, self.header.Columns)):
-            raise HoldError(f"The sides of {self} are not 2 to {MAX_SIDE_PIXELS} pixels long.")
+            raise HoldError(
+                f"The pixels of {self} are not grey values; the file may be cut short."
+            )
+        if not all(
+            1 < side <= MAX_SIDE_PIXELS
+            for side in (self.header.Rows, self.header.Columns)
+        ):
+            raise HoldError(
+                f"The sides of {self} are not 2 to {MAX_SIDE_PIXELS} pixels long."
+            )
 
     def _frame(self, index: int, own_groups: Dataset) -> Frame:
         shared_groups = self.header.get("SharedFunctionalGroupsSequence") or []
 
         def find(group: str, keyword: str, default: Any = None) -> Any:
-            items = [item for each in (own_groups, *shared_groups) for item in each.get(group, [])]
+            items = [
+                item
+                for each in (own_groups, *shared_groups)
+                for item in each.get(group, [])
+            ]
             for holder in (*items, self.header):
                 if (value := holder.get(keyword)) not in (None, ""):
                     return value
@@ -144,14 +166,18 @@ class Image:
 
         is_ct, rescale = self.modality == "CT", "PixelValueTransformationSequence"
         if is_ct and (unit := find(rescale, "RescaleType", "HU")) in _NOT_HOUNSFIELD:
-            raise HoldError(f"The values of {self} are in {unit}, not Hounsfield units.")
+            raise HoldError(
+                f"The values of {self} are in {unit}, not Hounsfield units."
+            )
         position = find("PlanePositionSequence", "ImagePositionPatient")
         thickness_mm = abs(float(find("PixelMeasuresSequence", "SliceThickness", 0)))
         frame = Frame(
             self,
             index,
             tuple(map(float, position)),
-            tuple(map(float, find("PlaneOrientationSequence", "ImageOrientationPatient"))),
+            tuple(
+                map(float, find("PlaneOrientationSequence", "ImageOrientationPatient"))
+            ),
             tuple(map(float, find("PixelMeasuresSequence", "PixelSpacing"))),
             thickness_mm if np.isfinite(thickness_mm) else 0,
             float(find(rescale, "RescaleSlope", None if is_ct else 1)),
@@ -167,7 +193,11 @@ def text_of(header: Dataset, keyword: str | int) -> str:
     element = header.get(Tag(keyword))
     if element is None or element.is_empty:
         return ""
-    return "\\".join(map(str, element.value)) if element.VM > 1 else str(element.value).strip()
+    return (
+        "\\".join(map(str, element.value))
+        if element.VM > 1
+        else str(element.value).strip()
+    )
 
 
 def filed_text(header: Dataset, keyword: str, limit: int = 64) -> str:
@@ -200,7 +230,9 @@ def _require_possible(frame: Frame) -> None:
     possible = {
         "ImagePositionPatient": len(frame.position_lps) == 3
         and all(abs(mm) < MAX_COORDINATE_MM for mm in frame.position_lps),
-        "ImageOrientationPatient": all(abs(e) < 5e-3 for e in (x @ x - 1, y @ y - 1, x @ y)),
+        "ImageOrientationPatient": all(
+            abs(e) < 5e-3 for e in (x @ x - 1, y @ y - 1, x @ y)
+        ),
         "PixelSpacing": len(frame.pixel_spacing_mm) == 2
         and all(0.05 <= mm <= 20 for mm in frame.pixel_spacing_mm),
         "rescale": frame.slope != 0 and np.isfinite(frame.slope + frame.intercept),

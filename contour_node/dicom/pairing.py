@@ -26,12 +26,16 @@ def images_of(rtstruct: Image, series: dict[str, list[Image]]) -> list[Image]:
     """The series that it names or else, as some systems name none, the only one in its frame."""
     frame = frame_of_reference(rtstruct)
     in_frame = {
-        uid: own for uid, own in series.items() if own[0].text("FrameOfReferenceUID") == frame
+        uid: own
+        for uid, own in series.items()
+        if own[0].text("FrameOfReferenceUID") == frame
     }
     found = named_series(rtstruct) & set(in_frame) or set(in_frame)
     if len(found) > 1:  # some anonymisers give every patient the same frame
         patient_id = rtstruct.text("PatientID")
-        found = {uid for uid in found if in_frame[uid][0].text("PatientID") == patient_id} or found
+        found = {
+            uid for uid in found if in_frame[uid][0].text("PatientID") == patient_id
+        } or found
     if len(found) != 1:
         raise ContourNodeError(
             f"{len(found)} series share the frame of reference of {rtstruct.path}."

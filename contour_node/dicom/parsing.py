@@ -63,9 +63,16 @@ def _require_few_enough_frames(header: Dataset, groups_bytes: int) -> None:
         return
     frames = int(header.get("NumberOfFrames") or 1)
     if frames > MAX_SLICES:
-        raise HoldError(f"An image has {frames} frames; the limit is {MAX_SLICES} slices.")
-    if groups_bytes != _UNDEFINED_LENGTH and groups_bytes > frames * _MAX_BYTES_PER_FRAME:
-        raise HoldError(f"An image describes far more frames than the {frames} that it claims.")
+        raise HoldError(
+            f"An image has {frames} frames; the limit is {MAX_SLICES} slices."
+        )
+    if (
+        groups_bytes != _UNDEFINED_LENGTH
+        and groups_bytes > frames * _MAX_BYTES_PER_FRAME
+    ):
+        raise HoldError(
+            f"An image describes far more frames than the {frames} that it claims."
+        )
 
 
 def _drop_what_is_not_there(header: Dataset, file_size: int) -> None:

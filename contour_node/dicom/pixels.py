@@ -39,9 +39,16 @@ def require_pixels(image: Image, frames: int) -> None:
     header = image.header
     stored = header.get_item("PixelData", keep_deferred=True)
     if stored is None:
-        raise HoldError(f"The pixels of {image} are missing; the file may be cut short.")
-    if isinstance(stored, RawDataElement) and stored.length < frames * header.Rows * header.Columns:
-        raise HoldError(f"The pixels of {image} cannot be decoded: there are too few of them.")
+        raise HoldError(
+            f"The pixels of {image} are missing; the file may be cut short."
+        )
+    if (
+        isinstance(stored, RawDataElement)
+        and stored.length < frames * header.Rows * header.Columns
+    ):
+        raise HoldError(
+            f"The pixels of {image} cannot be decoded: there are too few of them."
+        )
 
 
 def same_content(first: Image, second: Image) -> bool:
@@ -50,7 +57,9 @@ def same_content(first: Image, second: Image) -> bool:
     return (
         all(first.text(keyword) == second.text(keyword) for keyword in IDENTITY)
         and frames[0] == frames[1]
-        and all(map(np.array_equal, decode(first, frames[0]), decode(second, frames[1])))
+        and all(
+            map(np.array_equal, decode(first, frames[0]), decode(second, frames[1]))
+        )
     )
 
 
@@ -59,21 +68,31 @@ def _stored_planes(image: Image) -> Iterator[np.ndarray]:
     syntax = header.file_meta.TransferSyntaxUID
     deferred = header.get_item("PixelData", keep_deferred=True)
     data, vr = header.PixelData, header["PixelData"].VR
-    header["PixelData"] = deferred  # so that the header does not keep the pixels in memory
+    header["PixelData"] = (
+        deferred  # so that the header does not keep the pixels in memory
+    )
     options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=vr)
     plugin = DECODER_OF_SYNTAX.get(syntax, "")
     # These decoders fill in a stream that was cut short, without a word.
     if syntax.name.startswith("JPEG"):
-        for stream in generate_frames(data, number_of_frames=options["number_of_frames"]):
+        for stream in generate_frames(
+            data, number_of_frames=options["number_of_frames"]
+        ):
             if _END_OF_JPEG not in stream[-16:]:
                 raise ValueError("the compressed data is cut short")
-    for plane, _ in get_decoder(syntax).iter_array(data, decoding_plugin=plugin, **options):
+    for plane, _ in get_decoder(syntax).iter_array(
+        data, decoding_plugin=plugin, **options
+    ):
         yield plane
 
 
 def _padding_range(image: Image, stored_type: np.dtype[np.integer]) -> list[int]:
     """Writers mix up US and SS for these, so they are read in the pixels' own type."""
-    limits = [image.header.get(key) for key in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
-    known = np.array([limit for limit in limits if isinstance(limit, int)], dtype=np.int64)
+    limits = [
+        image.header.get(key) for key in ("PixelPaddingValue", "PixelPaddingRangeLimit")
+    ]
+    known = np.array(
+        [limit for limit in limits if isinstance(limit, int)], dtype=np.int64
+    )
     padding: list[int] = known.astype(stored_type).tolist()
     return padding

@@ -21,7 +21,10 @@ class Roi:
 
 def read_rois(rtstruct: Dataset) -> list[Roi]:
     """Points and open lines enclose nothing, so they are passed over."""
-    drawn = {item.ReferencedROINumber: item for item in rtstruct.get("ROIContourSequence", [])}
+    drawn = {
+        item.ReferencedROINumber: item
+        for item in rtstruct.get("ROIContourSequence", [])
+    }
     return [
         _roi(roi, drawn.get(roi.ROINumber, Dataset()))
         for roi in rtstruct.get("StructureSetROISequence", [])
@@ -51,4 +54,6 @@ def _closed(contour: Dataset) -> Floats:
 def _extent(outline: Floats) -> tuple[float, ...]:
     """Two outlines in one plane cannot share this without crossing or being the same."""
     axes = np.ascontiguousarray(outline.T)
-    return tuple(round(mm, 2) for mm in (*axes.min(axis=1).tolist(), *axes.max(axis=1).tolist()))
+    return tuple(
+        round(mm, 2) for mm in (*axes.min(axis=1).tolist(), *axes.max(axis=1).tolist())
+    )

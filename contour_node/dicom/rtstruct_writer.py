@@ -12,7 +12,12 @@ from contour_node import __version__
 from contour_node.dicom.contour_items import ContourEncoder
 from contour_node.dicom.datasets import dataset, patient_and_study
 from contour_node.dicom.rtstruct_reader import read_rois
-from contour_node.dicom.structure_set import CodeScheme, Dialect, Structure, StructureSet
+from contour_node.dicom.structure_set import (
+    CodeScheme,
+    Dialect,
+    Structure,
+    StructureSet,
+)
 from contour_node.errors import HoldError
 from contour_node.structures.filling import fill_outlines
 from contour_node.structures.names import side_of
@@ -90,11 +95,16 @@ def _about(result: StructureSet) -> dict[str, Any]:
         "Modality": "RTSTRUCT",
         "SeriesInstanceUID": generate_uid(None),
         "SeriesNumber": SERIES_NUMBER,
-        "SeriesDescription": _fitted(f"Automatic contours: {result.template}", _MAX_LONG_STRING),
+        "SeriesDescription": _fitted(
+            f"Automatic contours: {result.template}", _MAX_LONG_STRING
+        ),
         "OperatorsName": None,
         "Manufacturer": PRODUCT,
         "ManufacturerModelName": PRODUCT,
-        "SoftwareVersions": [__version__, *(_fitted(m, _MAX_LONG_STRING) for m in result.models)],
+        "SoftwareVersions": [
+            __version__,
+            *(_fitted(m, _MAX_LONG_STRING) for m in result.models),
+        ],
         "InstanceNumber": 1,
         "StructureSetLabel": LABEL_WITH_WARNINGS if result.warnings else LABEL,
         "StructureSetName": _fitted(result.template, _MAX_LONG_STRING),
@@ -117,11 +127,14 @@ def _referenced_images(result: StructureSet, encoder: ContourEncoder) -> Dataset
         RTReferencedSeriesSequence=[series],
     )
     return dataset(
-        FrameOfReferenceUID=image.text("FrameOfReferenceUID"), RTReferencedStudySequence=[study]
+        FrameOfReferenceUID=image.text("FrameOfReferenceUID"),
+        RTReferencedStudySequence=[study],
     )
 
 
-def _rois(result: StructureSet, dialect: Dialect, encoder: ContourEncoder) -> dict[str, Any]:
+def _rois(
+    result: StructureSet, dialect: Dialect, encoder: ContourEncoder
+) -> dict[str, Any]:
     frame_of_reference = result.series.images[0].text("FrameOfReferenceUID")
     numbered = list(enumerate(result.drawn, 1))
     return {
@@ -166,16 +179,22 @@ def _roi_description(structure: Structure) -> dict[str, str]:
     return {"ROIDescription": text} if text else {}
 
 
-def _identification(structure: Structure, scheme: CodeScheme) -> dict[str, list[Dataset]]:
+def _identification(
+    structure: Structure, scheme: CodeScheme
+) -> dict[str, list[Dataset]]:
     term, side = structure.term, side_of(structure.name)
     if scheme == "fma" and term.fma:
-        meaning = f"{SIDE_CODES[side][1]} {term.meaning.lower()}" if side else term.meaning
+        meaning = (
+            f"{SIDE_CODES[side][1]} {term.meaning.lower()}" if side else term.meaning
+        )
         code = _code(term.fma, meaning, "FMA")
         code.CodingSchemeVersion = "3.2"
     elif scheme == "sct" and term.sct:
         code = _code(term.sct, term.meaning, "SCT")
         if side:
-            code.SegmentedPropertyTypeModifierCodeSequence = [_code(*SIDE_CODES[side], "SCT")]
+            code.SegmentedPropertyTypeModifierCodeSequence = [
+                _code(*SIDE_CODES[side], "SCT")
+            ]
     else:
         return {}
     return {"RTROIIdentificationCodeSequence": [code]}

@@ -12,7 +12,12 @@ from pydicom.uid import generate_uid
 
 from contour_node import __version__
 from contour_node.dicom.datasets import dataset, patient_and_study
-from contour_node.dicom.rtstruct_writer import PRODUCT, SERIES_NUMBER, SIDE_CODES, Encoded
+from contour_node.dicom.rtstruct_writer import (
+    PRODUCT,
+    SERIES_NUMBER,
+    SIDE_CODES,
+    Encoded,
+)
 from contour_node.dicom.series import Series
 from contour_node.dicom.structure_set import Dialect, Structure, StructureSet
 from contour_node.errors import HoldError
@@ -32,7 +37,9 @@ def write_segmentations(result: StructureSet, dialect: Dialect) -> list[Encoded]
             source_images=sources,
             pixel_array=_pixels(result.series, structures),
             segmentation_type="BINARY",
-            segment_descriptions=[_describe(n, s, dialect) for n, s in enumerate(structures, 1)],
+            segment_descriptions=[
+                _describe(n, s, dialect) for n, s in enumerate(structures, 1)
+            ],
             series_instance_uid=series_uid,
             series_number=SERIES_NUMBER + 1,
             series_description="Automatic contours, to be reviewed",
@@ -54,12 +61,19 @@ def write_segmentations(result: StructureSet, dialect: Dialect) -> list[Encoded]
 
 def _source_images(series: Series) -> list[Dataset]:
     if series.images[0].is_multiframe and len(series.images) > 1:
-        raise HoldError("A SEG cannot refer to several multi-frame images: set seg = no.")
-    headers = [dcmread(image.path, force=True, stop_before_pixels=True) for image in series.images]
+        raise HoldError(
+            "A SEG cannot refer to several multi-frame images: set seg = no."
+        )
+    headers = [
+        dcmread(image.path, force=True, stop_before_pixels=True)
+        for image in series.images
+    ]
     required = patient_and_study(series.images[0])
     for header, slab_mm in zip(headers, series.geometry.slab_mm, strict=False):
         header.decode()
-        header.SpecificCharacterSet = "ISO_IR 192"  # for highdicom, which refuses some sets
+        header.SpecificCharacterSet = (
+            "ISO_IR 192"  # for highdicom, which refuses some sets
+        )
         for keyword in required:
             header.setdefault(keyword, None)
         header.SliceThickness = header.get("SliceThickness") or f"{slab_mm:.3f}"
@@ -87,7 +101,9 @@ def _describe(
         segment_number=number,
         segment_label=dialect.name_for(structure.name),
         segmented_property_category=(
-            codes.SCT.AnatomicalStructure if is_anatomy else codes.SCT.SpatialAndRelationalConcept
+            codes.SCT.AnatomicalStructure
+            if is_anatomy
+            else codes.SCT.SpatialAndRelationalConcept
         ),
         segmented_property_type=Code(term.sct, "SCT", term.meaning)
         if term.sct
@@ -106,7 +122,9 @@ def _describe(
     return description
 
 
-def _require_faithful(content: bytes, series: Series, structures: Sequence[Structure]) -> None:
+def _require_faithful(
+    content: bytes, series: Series, structures: Sequence[Structure]
+) -> None:
     """Each frame, placed by its own position, must show its structure's voxels on that slice."""
     segmentation = dcmread(BytesIO(content))
     frames = segmentation.PerFrameFunctionalGroupsSequence
@@ -115,12 +133,18 @@ def _require_faithful(content: bytes, series: Series, structures: Sequence[Struc
     missing = [int(structure.mask.voxels_zyx.sum()) for structure in structures]
     for groups, plane in zip(frames, planes, strict=True):
         identified = groups if "SegmentIdentificationSequence" in groups else shared
-        segment = identified.SegmentIdentificationSequence[0].ReferencedSegmentNumber - 1
-        index = series.geometry.to_index(groups.PlanePositionSequence[0].ImagePositionPatient)
+        segment = (
+            identified.SegmentIdentificationSequence[0].ReferencedSegmentNumber - 1
+        )
+        index = series.geometry.to_index(
+            groups.PlanePositionSequence[0].ImagePositionPatient
+        )
         z, y, x = np.rint(index).astype(int).tolist()
         box = slice(z, z + 1), slice(y, y + len(plane)), slice(x, x + plane.shape[1])
         if np.array_equal(structures[segment].mask.within(box)[0], plane):
             missing[segment] -= np.count_nonzero(plane)
     for structure, voxels in zip(structures, missing, strict=True):
         if voxels:
-            raise HoldError(f"{structure.name} did not read back from the SEG as it was drawn.")
+            raise HoldError(
+                f"{structure.name} did not read back from the SEG as it was drawn."
+            )

@@ -10,7 +10,11 @@ from contour_node.core.geometry import Geometry
 from contour_node.core.volume import Volume
 from contour_node.dicom.image import Frame, Image
 from contour_node.dicom.pixels import decode, require_pixels, same_content
-from contour_node.dicom.stack import require_announced_count, require_one_identity, stack_frames
+from contour_node.dicom.stack import (
+    require_announced_count,
+    require_one_identity,
+    stack_frames,
+)
 from contour_node.errors import HoldError
 
 
@@ -33,7 +37,9 @@ def read_series(
     paths: Iterable[Path], accept_lossy: bool = False, trust_count: bool = False
 ) -> Series:
     """Raises HoldError unless the files are one whole volume of one patient."""
-    return assemble_series([Image.read(path) for path in paths], accept_lossy, trust_count)
+    return assemble_series(
+        [Image.read(path) for path in paths], accept_lossy, trust_count
+    )
 
 
 def assemble_series(

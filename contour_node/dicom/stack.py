@@ -24,7 +24,9 @@ def require_one_identity(slices: list[Image], localizers: list[Image]) -> None:
         values = {image.plain_text(keyword) for image in compared}
         if len(values) > 1:
             what = _MIXED.get(keyword, "patients")
-            raise HoldError(f"The images mix {what}: they have {len(values)} values of {keyword}.")
+            raise HoldError(
+                f"The images mix {what}: they have {len(values)} values of {keyword}."
+            )
     if len({image.modality for image in images}) > 1:
         raise HoldError("The images mix CT and MR.")
 
@@ -36,14 +38,18 @@ _MIXED = {
 }
 
 
-def stack_frames(frames: list[Frame], trust_count: bool = False) -> tuple[list[Frame], Geometry]:
+def stack_frames(
+    frames: list[Frame], trust_count: bool = False
+) -> tuple[list[Frame], Geometry]:
     """The frames in order along their normal, and their geometry."""
     _require_alike(frames)
     x, y = np.reshape(frames[0].cosines, (2, 3))
     normal = np.cross(x, y)
     frames = sorted(frames, key=lambda frame: float(normal @ frame.position_lps))
     positions = np.array([frame.position_lps for frame in frames])
-    if (repeats := np.flatnonzero(np.diff(positions @ normal) < _SAME_POSITION_MM)).size:
+    if (
+        repeats := np.flatnonzero(np.diff(positions @ normal) < _SAME_POSITION_MM)
+    ).size:
         raise HoldError(
             f"Slice positions are repeated, first at {_where(positions[repeats[0]], normal)}, "
             "as in a 4D or multi-echo series: send one phase or echo."
@@ -62,7 +68,9 @@ def require_announced_count(images: list[Image]) -> None:
     if not any(image.is_multiframe for image in images):
         keywords.append("ImagesInAcquisition")
     for keyword in keywords:
-        counts = [int(text) for image in images if (text := image.text(keyword)).isdecimal()]
+        counts = [
+            int(text) for image in images if (text := image.text(keyword)).isdecimal()
+        ]
         if (announced := max(counts, default=0)) > len(images):
             raise HoldError(
                 f"Images are missing: {keyword} announces {announced}, and {len(images)} are here."
@@ -77,7 +85,9 @@ def _require_alike(frames: list[Frame]) -> None:
     if np.ptp([frame.cosines for frame in frames], axis=0).max() > _SAME_COSINE:
         raise HoldError("The slices differ in orientation, so they are not one volume.")
     if len(sizes) > 1 or np.ptp(spacings, axis=0).max() > 2e-4 * spacings.min():
-        raise HoldError("The slices differ in matrix or pixel size, so they are not one volume.")
+        raise HoldError(
+            "The slices differ in matrix or pixel size, so they are not one volume."
+        )
 
 
 def _require_within_limits(geometry: Geometry) -> None:
@@ -88,7 +98,9 @@ def _require_within_limits(geometry: Geometry) -> None:
             f"the limit is {MAX_SLICES} slices and as many voxels as {MAX_SLICES} of 512 x 512."
         )
     if np.ptp(geometry.corners_lps(), axis=0).max() > MAX_EXTENT_MM:
-        raise HoldError(f"The series spans more than {MAX_EXTENT_MM} mm, which no patient does.")
+        raise HoldError(
+            f"The series spans more than {MAX_EXTENT_MM} mm, which no patient does."
+        )
 
 
 def _require_no_gap(frames: list[Frame], geometry: Geometry, trust_count: bool) -> None:
@@ -96,7 +108,10 @@ def _require_no_gap(frames: list[Frame], geometry: Geometry, trust_count: bool) 
     gaps = find_gaps(frames, steps, trust_count)
     if gaps.any():
         first = int(gaps.argmax())
-        ends = [_where(at, geometry.normal) for at in geometry.positions_lps[first : first + 2]]
+        ends = [
+            _where(at, geometry.normal)
+            for at in geometry.positions_lps[first : first + 2]
+        ]
         others = f", and in {gaps.sum() - 1} other places" if gaps.sum() > 1 else ""
         raise HoldError(
             f"Slices are missing in the {steps[first]:.1f} mm gap between {ends[0]} and "
@@ -113,7 +128,9 @@ def _require_straight(geometry: Geometry) -> None:
     )
     if sidestep.max() > _MAX_SIDESTEP_MM:
         where = _where(geometry.positions_lps[sidestep.argmax()], geometry.normal)
-        raise HoldError(f"The slices shift sideways near {where}, so they are not one volume.")
+        raise HoldError(
+            f"The slices shift sideways near {where}, so they are not one volume."
+        )
 
 
 def _where(position_lps: Floats, normal: Floats) -> str:

@@ -25,7 +25,9 @@ class Structure:
 class StructureSet:
     series: Series
     template: str
-    structures: tuple[Structure, ...]  # empty ones too: they are reported, and not written
+    structures: tuple[
+        Structure, ...
+    ]  # empty ones too: they are reported, and not written
     models: tuple[str, ...] = ()  # name, version and weight hash of each
     replaces_uid: str = ""
     commissioning: str = ""
@@ -39,7 +41,9 @@ class StructureSet:
     def warnings(self) -> list[str]:
         """Those about empty structures come last, since a large template can have a hundred."""
         ordered = sorted(self.structures, key=lambda each: not each.mask)
-        own = [f"{each.name} {warning}" for each in ordered for warning in each.warnings]
+        own = [
+            f"{each.name} {warning}" for each in ordered for warning in each.warnings
+        ]
         return [*self.doubts, *own]
 
     @property
@@ -48,7 +52,8 @@ class StructureSet:
         character_set = self.series.images[0].text("SpecificCharacterSet")
         beyond = {
             "contours are not in the axial plane": not self.series.geometry.is_axial,
-            "the character set is not Latin-1": character_set not in ("", "ISO_IR 100", "ISO_IR 6"),
+            "the character set is not Latin-1": character_set
+            not in ("", "ISO_IR 100", "ISO_IR 6"),
         }
         return [note for note, applies in beyond.items() if applies]
 
@@ -59,7 +64,9 @@ class Dialect:
 
     holes: Holes = "keyhole"
     codes: CodeScheme = "fma"
-    renames: dict[str, str] = field(default_factory=dict, hash=False)  # from ours, in lower case
+    renames: dict[str, str] = field(
+        default_factory=dict, hash=False
+    )  # from ours, in lower case
 
     def name_for(self, name: str) -> str:
         return self.renames.get(name.lower(), name)

@@ -42,20 +42,31 @@ def structure_sets_by_frame(files: list[Image], where: Path) -> dict[str, Image]
     return found
 
 
-def gather(references: Path, images: Path | None, doses: Path | None) -> dict[str, CaseFiles]:
+def gather(
+    references: Path, images: Path | None, doses: Path | None
+) -> dict[str, CaseFiles]:
     """A dose that is named as a file must fit; one in a folder is used where it does."""
     listings = {path: files_in(path) for path in {references, images, doses} if path}
     series = group_series(listings[images]) if images else {}
     by_frame = defaultdict(list)
     for file in listings[doses] if doses else []:
-        if file.text("SOPClassUID") == RTDoseStorage and file.text("DoseSummationType") != "BEAM":
+        if (
+            file.text("SOPClassUID") == RTDoseStorage
+            and file.text("DoseSummationType") != "BEAM"
+        ):
             by_frame[file.text("FrameOfReferenceUID")].append(file.path)
     cases = {}
-    for frame, rtstruct in structure_sets_by_frame(listings[references], references).items():
+    for frame, rtstruct in structure_sets_by_frame(
+        listings[references], references
+    ).items():
         own = [doses] if doses and doses.is_file() else by_frame[frame]
         if len(own) > 1:
-            raise ContourNodeError(f"{own[0]} and {own[1]} are doses for the same case: keep one.")
+            raise ContourNodeError(
+                f"{own[0]} and {own[1]} are doses for the same case: keep one."
+            )
         cases[frame] = CaseFiles(
-            rtstruct, images_of(rtstruct, series) if images else None, next(iter(own), None)
+            rtstruct,
+            images_of(rtstruct, series) if images else None,
+            next(iter(own), None),
         )
     return cases

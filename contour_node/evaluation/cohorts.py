@@ -13,7 +13,12 @@ from contour_node.config.templates import Template
 from contour_node.dicom.series import Series, assemble_series
 from contour_node.dicom.structure_set import Dialect
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.evaluation.cases import CaseFiles, files_in, gather, structure_sets_by_frame
+from contour_node.evaluation.cases import (
+    CaseFiles,
+    files_in,
+    gather,
+    structure_sets_by_frame,
+)
 from contour_node.evaluation.comparison import Comparison, Options, compare
 from contour_node.evaluation.drawings import Drawing
 
@@ -25,11 +30,20 @@ class Cohort:
 
 
 def evaluate_files(
-    auto: Path, reference: Path, images: Path | None, doses: Path | None, options: Options
+    auto: Path,
+    reference: Path,
+    images: Path | None,
+    doses: Path | None,
+    options: Options,
 ) -> Cohort:
-    cases, autos = gather(reference, images, doses), structure_sets_by_frame(files_in(auto), auto)
+    cases, autos = (
+        gather(reference, images, doses),
+        structure_sets_by_frame(files_in(auto), auto),
+    )
     if not cases.keys() & autos.keys():
-        raise ContourNodeError(f"{auto} and {reference} are in different frames of reference.")
+        raise ContourNodeError(
+            f"{auto} and {reference} are in different frames of reference."
+        )
 
     def drawing_for(frame: str, _series: Series | None) -> Drawing:
         if frame not in autos:
@@ -38,7 +52,8 @@ def evaluate_files(
 
     cohort = _evaluate(cases, drawing_for, options)
     cohort.notes += [
-        f"{autos[frame].path} has no reference." for frame in autos.keys() - cases.keys()
+        f"{autos[frame].path} has no reference."
+        for frame in autos.keys() - cases.keys()
     ]
     return cohort
 
@@ -79,19 +94,25 @@ def _evaluate(
         disable=not console.is_terminal,
     ):
         reference = Drawing.read(case.reference.path)
-        series = assemble_series(case.images, accept_lossy=True) if case.images else None
+        series = (
+            assemble_series(case.images, accept_lossy=True) if case.images else None
+        )
         try:
             auto = drawing_for(frame, series)
         except HoldError as error:
             auto = replace(reference, rois={})
             cohort.notes.append(f"{reference.patient_id} counts as missed: {error}")
-        own = compare(auto, reference, options, series.volume if series else None, case.dose())
+        own = compare(
+            auto, reference, options, series.volume if series else None, case.dose()
+        )
         unused |= set(auto.rois) - {each.auto_structure for each in own}
         cohort.comparisons += own
     if unused := unused - {each.auto_structure for each in cohort.comparisons}:
         cohort.notes.append(f"In no reference: {', '.join(sorted(unused))}.")
     if outside := {
-        each.structure for each in cohort.comparisons if each.dose.get("outside_dose_cc")
+        each.structure
+        for each in cohort.comparisons
+        if each.dose.get("outside_dose_cc")
     }:
         cohort.notes.append(
             f"Partly off the dose grid, which counts as 0 Gy: {', '.join(sorted(outside))}."
@@ -103,10 +124,14 @@ def _evaluate(
         for name in (*options.constraints, *options.common_slices)
         if not options.is_among(name, structures)
     ]:
-        cohort.notes.append(f"Named in the options, and in no reference: {', '.join(idle)}.")
+        cohort.notes.append(
+            f"Named in the options, and in no reference: {', '.join(idle)}."
+        )
     if options.constraints and (
         undosed := {each.case for each in cohort.comparisons if not each.dose}
     ):
         cases_text = ", ".join(sorted(undosed))
-        cohort.notes.append(f"Constraints were NOT TESTED where there is no dose: {cases_text}.")
+        cohort.notes.append(
+            f"Constraints were NOT TESTED where there is no dose: {cases_text}."
+        )
     return cohort

@@ -52,7 +52,10 @@ class Options:
 
     def constraints_on(self, name: str) -> list[Constraint]:
         return [
-            c for own, each in self.constraints.items() if self.is_among(own, [name]) for c in each
+            c
+            for own, each in self.constraints.items()
+            if self.is_among(own, [name])
+            for c in each
         ]
 
 
@@ -76,7 +79,9 @@ class Comparison:
     picture: Picture | None
     dose: dict[str, float] = field(default_factory=dict)
     curves: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
-    verdicts: dict[str, tuple[bool | None, bool]] = field(default_factory=dict)  # auto, reference
+    verdicts: dict[str, tuple[bool | None, bool]] = field(
+        default_factory=dict
+    )  # auto, reference
 
     @property
     def disagreements(self) -> list[str]:
@@ -94,7 +99,8 @@ class Comparison:
             "auto_structure": self.auto_structure,
         }
         verdicts = [
-            {"constraint": t, "auto": a, "reference": r} for t, (a, r) in self.verdicts.items()
+            {"constraint": t, "auto": a, "reference": r}
+            for t, (a, r) in self.verdicts.items()
         ]
         checked = (
             {"constraints": verdicts, "disagreements": "; ".join(self.disagreements)}
@@ -104,12 +110,16 @@ class Comparison:
         return names | asdict(self.agreement) | self.dose | checked
 
 
-def pair_names(references: list[str], autos: list[str], aliases: Aliases) -> dict[str, str]:
+def pair_names(
+    references: list[str], autos: list[str], aliases: Aliases
+) -> dict[str, str]:
     """One to one: equal names first, then those equal but for case and separators, then aliases."""
     pairs: dict[str, str] = {}
     keys: list[Callable[[str], str | None]] = [str, spelling_key, aliases.known_name]
     for key in keys:
-        free = {key(auto): auto for auto in reversed(autos) if auto not in pairs.values()}
+        free = {
+            key(auto): auto for auto in reversed(autos) if auto not in pairs.values()
+        }
         for name in references:
             if name not in pairs and (own := key(name)) and own in free:
                 pairs[name] = free.pop(own)
@@ -126,9 +136,14 @@ def compare(
     """One for every reference structure. One without a partner is a miss."""
     canvas = Canvas([reference, auto], images.geometry if images else None)
     own_canvas = {
-        drawing: Canvas([drawing]) for drawing in (auto, reference) if dose and drawing.rois
+        drawing: Canvas([drawing])
+        for drawing in (auto, reference)
+        if dose and drawing.rois
     }
-    pairs, comparisons = pair_names(list(reference.rois), list(auto.rois), options.aliases), []
+    pairs, comparisons = (
+        pair_names(list(reference.rois), list(auto.rois), options.aliases),
+        [],
+    )
     for name, roi in reference.rois.items():
         partner = pairs.get(name)
         grid = canvas.grid_for([roi, auto.rois[partner]] if partner else [roi])
@@ -146,7 +161,9 @@ def compare(
         scores = agreement(*masks, options.tolerance_mm)
         picture = _picture(*masks, images) if all(masks) else None
         comparisons.append(
-            Comparison(reference.patient_id, name, partner, group, scores, picture, **by_dose)
+            Comparison(
+                reference.patient_id, name, partner, group, scores, picture, **by_dose
+            )
         )
     return comparisons
 
@@ -155,20 +172,30 @@ def _by_dose(
     auto: Dvh | None, reference: Dvh, constraints: list[Constraint], options: Options
 ) -> dict[str, Any]:
     dvhs = {"auto": auto, "reference": reference} if auto else {"reference": reference}
-    summaries = {side: dvh.summary(list(options.dose_metrics)) for side, dvh in dvhs.items()}
+    summaries = {
+        side: dvh.summary(list(options.dose_metrics)) for side, dvh in dvhs.items()
+    }
     if auto:
         summaries["difference"] = {
             k: v - summaries["reference"][k] for k, v in summaries["auto"].items()
         }
-    levels = np.linspace(0, 1.02 * max(dvh.dose_gy[0] for dvh in dvhs.values()), DVH_LEVELS)
+    levels = np.linspace(
+        0, 1.02 * max(dvh.dose_gy[0] for dvh in dvhs.values()), DVH_LEVELS
+    )
     values = {
-        f"{side}_{key}": value for side, own in summaries.items() for key, value in own.items()
+        f"{side}_{key}": value
+        for side, own in summaries.items()
+        for key, value in own.items()
     }
     return {
-        "dose": values | {"outside_dose_cc": max(dvh.outside_cc for dvh in dvhs.values())},
-        "curves": {side: (levels, dvh.percent_above(levels)) for side, dvh in dvhs.items()},
+        "dose": values
+        | {"outside_dose_cc": max(dvh.outside_cc for dvh in dvhs.values())},
+        "curves": {
+            side: (levels, dvh.percent_above(levels)) for side, dvh in dvhs.items()
+        },
         "verdicts": {
-            c.text: (c.is_met(auto) if auto else None, c.is_met(reference)) for c in constraints
+            c.text: (c.is_met(auto) if auto else None, c.is_met(reference))
+            for c in constraints
         },
     }
 
@@ -176,9 +203,13 @@ def _by_dose(
 def _picture(auto: Mask, reference: Mask, images: Volume | None) -> Picture:
     grid, either = auto.geometry, auto | reference
     z = either.box[0].start + int(
-        (auto.within(either.box) ^ reference.within(either.box)).sum(axis=(1, 2)).argmax()
+        (auto.within(either.box) ^ reference.within(either.box))
+        .sum(axis=(1, 2))
+        .argmax()
     )
-    margins = (_PICTURE_MARGIN_MM / np.array(grid.pixel_spacing_mm)).astype(int).tolist()
+    margins = (
+        (_PICTURE_MARGIN_MM / np.array(grid.pixel_spacing_mm)).astype(int).tolist()
+    )
     sides = zip(either.box[1:], margins, grid.shape[1:], strict=True)
     box = (
         slice(z, z + 1),

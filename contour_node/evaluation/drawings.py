@@ -52,10 +52,12 @@ class Drawing:
     @cached_property
     def normal(self) -> Floats:
         """Of the plane of the longest outlines."""
-        outlines = sorted((o for roi in self.rois.values() for o in roi.outlines_lps), key=len)[
-            -50:
-        ]
-        spread = np.concatenate([outline - outline.mean(axis=0) for outline in outlines])
+        outlines = sorted(
+            (o for roi in self.rois.values() for o in roi.outlines_lps), key=len
+        )[-50:]
+        spread = np.concatenate(
+            [outline - outline.mean(axis=0) for outline in outlines]
+        )
         normal = np.linalg.eigh(spread.T @ spread)[1][:, 0]
         return np.asarray(normal * np.sign(normal[np.abs(normal).argmax()]))
 
@@ -87,7 +89,9 @@ class Canvas:
         self._images = images
         self._normal = images.normal if images else drawings[0].normal
         self._own = {
-            drawing: drawing.offsets_mm(self._normal) for drawing in drawings if drawing.rois
+            drawing: drawing.offsets_mm(self._normal)
+            for drawing in drawings
+            if drawing.rois
         }
         offsets, *others = self._own.values()
         for own in others:
@@ -95,7 +99,9 @@ class Canvas:
             offsets = _without_gaps(np.concatenate([own[below], offsets, own[above]]))
         self._offsets = offsets
 
-    def grid_for(self, rois: list[Roi], pixel_mm: float | None = None, turn: float = 0) -> Geometry:
+    def grid_for(
+        self, rois: list[Roi], pixel_mm: float | None = None, turn: float = 0
+    ) -> Geometry:
         """Without images the pixels are 0.5 mm, or 1 mm for something as large as a lung.
 
         Turned by an odd angle, in radians, the grid measures straight edges without bias.
@@ -104,27 +110,42 @@ class Canvas:
             return self._images
         axis = np.eye(3)[int(np.abs(self._normal[0]) > 0.8)]
         x = axis - (axis @ self._normal) * self._normal
-        x = (np.cos(turn) * x + np.sin(turn) * np.cross(self._normal, x)) / np.linalg.norm(x)
+        x = (
+            np.cos(turn) * x + np.sin(turn) * np.cross(self._normal, x)
+        ) / np.linalg.norm(x)
         y = np.cross(self._normal, x)
         axes_yx = np.array([y, x])
         flat = np.concatenate([o for roi in rois for o in roi.outlines_lps]) @ axes_yx.T
         if np.ptp(flat, axis=0).max() > MAX_EXTENT_MM:
-            raise ContourNodeError(f"{rois[0].name} spans more than {MAX_EXTENT_MM} mm.")
+            raise ContourNodeError(
+                f"{rois[0].name} spans more than {MAX_EXTENT_MM} mm."
+            )
         pixel_mm = pixel_mm or (0.5 if np.ptp(flat, axis=0).max() < 150 else 1.0)
         corner = flat.min(axis=0) - (1 + _PHASE_YX) * pixel_mm
         rows, columns = (np.ptp(flat, axis=0) / pixel_mm + 4).astype(int).tolist()
         positions = corner @ axes_yx + np.outer(self._offsets, self._normal)
-        return Geometry(positions, y, x, (pixel_mm, pixel_mm), rows, columns, _LONE_PLANE_MM)
+        return Geometry(
+            positions, y, x, (pixel_mm, pixel_mm), rows, columns, _LONE_PLANE_MM
+        )
 
     def fill(self, drawing: Drawing, name: str, grid: Geometry) -> Mask:
         """Where its own slices are others, each of the grid's shows the nearest of them."""
         own, outlines = self._own[drawing], drawing.rois[name].outlines_lps
-        if len(own) == 1 or np.abs(own[:, None] - grid.offsets_mm).min(axis=1).max() < _FLAT_MM / 2:
-            is_coarser = len(own) > 1 and np.diff(own).min() > GAP_FACTOR * grid.slab_mm.max()
+        if (
+            len(own) == 1
+            or np.abs(own[:, None] - grid.offsets_mm).min(axis=1).max() < _FLAT_MM / 2
+        ):
+            is_coarser = (
+                len(own) > 1 and np.diff(own).min() > GAP_FACTOR * grid.slab_mm.max()
+            )
             if self._images or not is_coarser:
                 return fill_outlines(outlines, grid)
         edges = np.concatenate(
-            [[1.5 * own[0] - own[1] / 2], (own[:-1] + own[1:]) / 2, [1.5 * own[-1] - own[-2] / 2]]
+            [
+                [1.5 * own[0] - own[1] / 2],
+                (own[:-1] + own[1:]) / 2,
+                [1.5 * own[-1] - own[-2] / 2],
+            ]
         )
         slab_of_slice = np.searchsorted(edges, grid.offsets_mm)
         moved = [
@@ -143,8 +164,14 @@ def _without_gaps(offsets: Floats) -> Floats:
         return offsets
     steps = np.diff(offsets)
     beside = np.maximum(np.r_[0, steps[:-1]], np.r_[steps[1:], 0])
-    is_gap = (steps > GAP_FACTOR * beside) | (steps > max(10, GAP_FACTOR * median_low(steps)))
-    counts = np.where(is_gap, np.rint(steps / np.minimum(beside, median_low(steps))), 1).astype(int)
+    is_gap = (steps > GAP_FACTOR * beside) | (
+        steps > max(10, GAP_FACTOR * median_low(steps))
+    )
+    counts = np.where(
+        is_gap, np.rint(steps / np.minimum(beside, median_low(steps))), 1
+    ).astype(int)
     if counts.sum() > MAX_SLICES:
         raise ContourNodeError(f"The contours span more than {MAX_SLICES} slices.")
-    return np.asarray(np.interp(np.arange(counts.sum() + 1), np.r_[0, counts.cumsum()], offsets))
+    return np.asarray(
+        np.interp(np.arange(counts.sum() + 1), np.r_[0, counts.cumsum()], offsets)
+    )

@@ -27,8 +27,15 @@ _DEPTHS = 4  # samples through each slice
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _METRIC = re.compile(rf"d(mean|max|min)|d{_NUMBER}(%|cc)|v{_NUMBER}gy")
 _CONSTRAINT = re.compile(rf"(.+?)(<=?|>=?){_NUMBER}(c?gy|%|cc)")
-_LIKE_A_CONSTRAINT = re.compile(r"(?i)(.+[:=]\s*)?(d|v|m(ean|ax|in)).{0,10}[<>≤≥=]\s*\d.*")
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_LIKE_A_CONSTRAINT = re.compile(
+    r"(?i)(.+[:=]\s*)?(d|v|m(ean|ax|in)).{0,10}[<>≤≥=]\s*\d.*"
+)
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +62,11 @@ class Dvh:
         if level_gy:
             return float(self.percent_above(np.array(float(level_gy))))
         hottest_cc = float(amount) * (self.volume_cc / 100 if unit == "%" else 1)
-        return float(np.interp(hottest_cc, self._cumulative_cc - self.volumes_cc / 2, self.dose_gy))
+        return float(
+            np.interp(
+                hottest_cc, self._cumulative_cc - self.volumes_cc / 2, self.dose_gy
+            )
+        )
 
     def percent_above(self, levels_gy: Floats) -> Floats:
         counts = np.searchsorted(-self.dose_gy, -levels_gy, side="right")
@@ -66,19 +77,25 @@ class Dvh:
             f"{m.lower()}_{'percent' if m[0] in 'vV' else 'gy'}".replace("%", ""): m
             for m in more_metrics
         }
-        return {key: self.value(metric) for key, metric in (STANDARD_METRICS | keys).items()}
+        return {
+            key: self.value(metric) for key, metric in (STANDARD_METRICS | keys).items()
+        }
 
 
 def parse_metric(metric: str) -> tuple[str, ...]:
     if not (parts := _METRIC.fullmatch(metric.lower())):
-        raise ValueError(f"{metric!r} is not like Dmean, Dmax, Dmin, D95%, D0.03cc or V20Gy")
+        raise ValueError(
+            f"{metric!r} is not like Dmean, Dmax, Dmin, D95%, D0.03cc or V20Gy"
+        )
     return parts.groups("")
 
 
 def dvh_of(drawing: Drawing, name: str, dose: Dose, canvas: Canvas) -> Dvh | None:
     """Each contour stands for a slab that reaches half-way to the next slice, at the ends too."""
     require_same_frame(
-        drawing.frame_of_reference_uid, dose.frame_of_reference_uid, f"{drawing.path} and the dose"
+        drawing.frame_of_reference_uid,
+        dose.frame_of_reference_uid,
+        f"{drawing.path} and the dose",
     )
     roi = drawing.rois[name]
     area_mm2 = sum(
@@ -87,21 +104,34 @@ def dvh_of(drawing: Drawing, name: str, dose: Dose, canvas: Canvas) -> Dvh | Non
     )
     span_mm = np.ptp(np.concatenate(roi.outlines_lps), axis=0).max()
     grid = canvas.grid_for(
-        [roi], min(max(np.sqrt(area_mm2 / _SAMPLES), span_mm / 600, 0.02), 2.0), turn=0.3
+        [roi],
+        min(max(np.sqrt(area_mm2 / _SAMPLES), span_mm / 600, 0.02), 2.0),
+        turn=0.3,
     )
     if not (mask := canvas.fill(drawing, name, grid)):
         return None
     index = np.argwhere(mask.voxels_zyx) + np.array([side.start for side in mask.box])
-    edges = grid.to_patient(np.outer(np.arange(grid.shape[0] + 1) - 0.5, (1, 0, 0))) @ grid.normal
-    low, depth_mm = (edges[:-1] - grid.offsets_mm)[index[:, 0]], np.diff(edges)[index[:, 0]]
+    edges = (
+        grid.to_patient(np.outer(np.arange(grid.shape[0] + 1) - 0.5, (1, 0, 0)))
+        @ grid.normal
+    )
+    low, depth_mm = (
+        (edges[:-1] - grid.offsets_mm)[index[:, 0]],
+        np.diff(edges)[index[:, 0]],
+    )
     centres, stagger = grid.to_patient(index), (np.arange(len(index)) * 0.618034) % 1
     dose_gy = np.concatenate(
         [
-            dose.at(centres + np.outer(low + depth_mm * (n + stagger) / _DEPTHS, grid.normal))
+            dose.at(
+                centres
+                + np.outer(low + depth_mm * (n + stagger) / _DEPTHS, grid.normal)
+            )
             for n in range(_DEPTHS)
         ]
     )
-    volumes_cc = np.tile(depth_mm * np.prod(grid.pixel_spacing_mm) / _DEPTHS / 1000, _DEPTHS)
+    volumes_cc = np.tile(
+        depth_mm * np.prod(grid.pixel_spacing_mm) / _DEPTHS / 1000, _DEPTHS
+    )
     outside_cc = float(volumes_cc[np.isnan(dose_gy)].sum())
     order = np.argsort(-np.nan_to_num(dose_gy, copy=False))
     return Dvh(dose_gy[order], volumes_cc[order], outside_cc)
@@ -122,12 +152,16 @@ class Constraint:
             raise ValueError(f"{text!r} is not like `Dmax < 45 Gy` or `V20Gy < 35 %`")
         metric, comparison, limit, unit = parts.groups()
         if bool(parse_metric(metric)[-1]) == unit.endswith("gy"):
-            raise ValueError(f"in {text!r}, a dose needs Gy or cGy, and a volume % or cc")
+            raise ValueError(
+                f"in {text!r}, a dose needs Gy or cGy, and a volume % or cc"
+            )
         return cls(text, metric, comparison, float(limit), unit)
 
     def is_met(self, dvh: Dvh) -> bool:
         scale = {"cgy": 100, "cc": dvh.volume_cc / 100}.get(self.unit, 1)
-        return bool(_COMPARISONS[self.comparison](dvh.value(self.metric) * scale, self.limit))
+        return bool(
+            _COMPARISONS[self.comparison](dvh.value(self.metric) * scale, self.limit)
+        )
 
 
 def read_constraints(path: Path) -> dict[str, list[Constraint]]:

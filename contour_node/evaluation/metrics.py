@@ -26,7 +26,8 @@ class Agreement:
         "The largest distance from either surface to the other.", math.inf
     )
     hd95_mm: float = _metric(
-        "The larger of the two one-way distances that 95% of a surface's area is within.", math.inf
+        "The larger of the two one-way distances that 95% of a surface's area is within.",
+        math.inf,
     )
     mean_distance_mm: float = _metric(
         "The mean distance to the other surface, over both areas.", math.inf
@@ -40,8 +41,12 @@ class Agreement:
     )
     auto_cc: float = _metric("The automatic volume.", 0)
     reference_cc: float = _metric("The reference volume.", 0)
-    centroid_shift_mm: float = _metric("The distance between the centres of volume.", math.inf)
-    upper_end_mm: float = _metric("How far the automatic top lies above the reference's.", math.inf)
+    centroid_shift_mm: float = _metric(
+        "The distance between the centres of volume.", math.inf
+    )
+    upper_end_mm: float = _metric(
+        "How far the automatic top lies above the reference's.", math.inf
+    )
     lower_end_mm: float = _metric(
         "How far the automatic bottom lies above the reference's.", math.inf
     )
@@ -51,7 +56,9 @@ def dice(first: Mask, second: Mask) -> float:
     return 2 * (first & second).volume_cc / (first.volume_cc + second.volume_cc)
 
 
-def agreement(auto: Mask, reference: Mask, tolerance_mm: float = DEFAULT_TOLERANCE_MM) -> Agreement:
+def agreement(
+    auto: Mask, reference: Mask, tolerance_mm: float = DEFAULT_TOLERANCE_MM
+) -> Agreement:
     always = {
         "auto_cc": auto.volume_cc,
         "reference_cc": reference.volume_cc,
@@ -60,16 +67,22 @@ def agreement(auto: Mask, reference: Mask, tolerance_mm: float = DEFAULT_TOLERAN
     if not (auto and reference):
         return Agreement(**always)
     both, overlap = surface_distances(auto, reference), dice(auto, reference)
-    close_mm2, all_mm2 = (sum(d.area_within(mm) for d in both) for mm in (tolerance_mm, math.inf))
+    close_mm2, all_mm2 = (
+        sum(d.area_within(mm) for d in both) for mm in (tolerance_mm, math.inf)
+    )
     lower, upper = np.subtract(both[0].z_range_mm, both[1].z_range_mm)
     return Agreement(
         dice=overlap,
         jaccard=overlap / (2 - overlap),
         hausdorff_mm=float(max(each.mm.max() for each in both)),
         hd95_mm=max(each.percentile_mm(95) for each in both),
-        mean_distance_mm=float(sum(each.mm @ each.areas_mm2 for each in both) / all_mm2),
+        mean_distance_mm=float(
+            sum(each.mm @ each.areas_mm2 for each in both) / all_mm2
+        ),
         surface_dice=close_mm2 / all_mm2,
-        centroid_shift_mm=float(np.linalg.norm(auto.centroid_lps - reference.centroid_lps)),
+        centroid_shift_mm=float(
+            np.linalg.norm(auto.centroid_lps - reference.centroid_lps)
+        ),
         upper_end_mm=float(upper),
         lower_end_mm=float(lower),
         **always,
@@ -86,6 +99,7 @@ def on_common_slices(first: Mask, second: Mask) -> tuple[Mask, Mask]:
     if start >= stop:
         return first, second
     box = tuple(
-        slice(start, stop) if each == axis else side for each, side in enumerate(grid.whole)
+        slice(start, stop) if each == axis else side
+        for each, side in enumerate(grid.whole)
     )
     return Mask.of(grid, first.within(box), box), Mask.of(grid, second.within(box), box)

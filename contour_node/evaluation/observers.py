@@ -28,12 +28,15 @@ def staple(masks: list[Mask]) -> Mask:
     truth = votes.mean(axis=1)
     prior = np.average(truth, weights=counts_seen)
     for _ in range(200):
-        sensitivity = np.average(votes, axis=0, weights=counts_seen * truth).clip(1e-6, 1 - 1e-6)
+        sensitivity = np.average(votes, axis=0, weights=counts_seen * truth).clip(
+            1e-6, 1 - 1e-6
+        )
         false_rate = np.average(votes, axis=0, weights=counts_seen * (1 - truth)).clip(
             1e-6, 1 - 1e-6
         )
         inside, outside = (
-            np.where(votes, rate, 1 - rate).prod(axis=1) for rate in (sensitivity, false_rate)
+            np.where(votes, rate, 1 - rate).prod(axis=1)
+            for rate in (sensitivity, false_rate)
         )
         truth = prior * inside / (prior * inside + (1 - prior) * outside)
     return Mask.of(either.geometry, np.isin(codes, seen[truth > 0.5]), box)
@@ -61,23 +64,32 @@ def compare_observers(
     drawings = observers | ({MODEL: auto} if auto else {})
     canvas = Canvas(list(drawings.values()))
     names = {
-        who: {aliases.name_for(own): own for own in each.rois} for who, each in drawings.items()
+        who: {aliases.name_for(own): own for own in each.rois}
+        for who, each in drawings.items()
     }
     for structure in sorted({name for who in observers for name in names[who]}):
-        own = {who: names[who][structure] for who in drawings if structure in names[who]}
+        own = {
+            who: names[who][structure] for who in drawings if structure in names[who]
+        }
         if len(people := [who for who in own if who != MODEL]) < 2:
             continue
         grid = canvas.grid_for([drawings[who].rois[name] for who, name in own.items()])
         masks = {MODEL: Mask.empty(grid)} if auto else {}
-        masks |= {who: canvas.fill(drawings[who], name, grid) for who, name in own.items()}
+        masks |= {
+            who: canvas.fill(drawings[who], name, grid) for who, name in own.items()
+        }
         pairs = {
-            frozenset(two): dice(*(masks[who] for who in two)) for two in combinations(masks, 2)
+            frozenset(two): dice(*(masks[who] for who in two))
+            for two in combinations(masks, 2)
         }
         against = {
-            who: {p: pairs[frozenset((who, p))] for p in people if p != who} for who in masks
+            who: {p: pairs[frozenset((who, p))] for p in people if p != who}
+            for who in masks
         }
         consensus = staple([masks[who] for who in people])
-        for rank, who in enumerate(sorted(masks, key=lambda who: -fmean(against[who].values())), 1):
+        for rank, who in enumerate(
+            sorted(masks, key=lambda who: -fmean(against[who].values())), 1
+        ):
             yield {
                 "structure": structure,
                 "observer": who,

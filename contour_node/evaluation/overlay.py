@@ -19,30 +19,51 @@ _ROWS, _COLUMNS = 2, 4
 
 def save_overlay(volume: Volume, rtstruct: bytes, path: Path) -> None:
     rois, grid = read_rois(dcmread(BytesIO(rtstruct))), volume.geometry
-    outlines = [(roi, grid.to_index(outline)) for roi in rois for outline in roi.outlines_lps]
-    organs = [index for roi, index in outlines if roi.name != "Body"] or [i for _, i in outlines]
+    outlines = [
+        (roi, grid.to_index(outline)) for roi in rois for outline in roi.outlines_lps
+    ]
+    organs = [index for roi, index in outlines if roi.name != "Body"] or [
+        i for _, i in outlines
+    ]
     shares = (np.arange(_ROWS * _COLUMNS) + 0.5) / (_ROWS * _COLUMNS)
-    slices = np.rint(np.quantile([index[0, 0] for index in organs], shares[::-1])).astype(int)
+    slices = np.rint(
+        np.quantile([index[0, 0] for index in organs], shares[::-1])
+    ).astype(int)
     figure = Figure(figsize=(14, 7.8), facecolor="black", layout="constrained")
     for axes, z in zip(figure.subplots(_ROWS, _COLUMNS).flat, slices, strict=True):
-        here = [(roi, index[:, 1:]) for roi, index in outlines if round(index[0, 0]) == z]
+        here = [
+            (roi, index[:, 1:]) for roi, index in outlines if round(index[0, 0]) == z
+        ]
         _draw_slice(axes, volume, int(z), here)
     handles = [
-        Line2D([], [], color=_color(roi), label=roi.name.replace("$", r"\$")) for roi in rois
+        Line2D([], [], color=_color(roi), label=roi.name.replace("$", r"\$"))
+        for roi in rois
     ]
     figure.legend(
-        handles=handles, loc="outside lower center", ncols=8, labelcolor="white", frameon=False
+        handles=handles,
+        loc="outside lower center",
+        ncols=8,
+        labelcolor="white",
+        frameon=False,
     )
     figure.savefig(path, dpi=100, format="png")
 
 
-def _draw_slice(axes: Axes, volume: Volume, z: int, outlines_yx: list[tuple[Roi, Floats]]) -> None:
+def _draw_slice(
+    axes: Axes, volume: Volume, z: int, outlines_yx: list[tuple[Roi, Floats]]
+) -> None:
     grid, plane = volume.geometry, volume.values_zyx[z]
-    low, high = SOFT_TISSUE_HU if volume.modality == "CT" else (0, np.percentile(plane, 99.5))
+    low, high = (
+        SOFT_TISSUE_HU if volume.modality == "CT" else (0, np.percentile(plane, 99.5))
+    )
     y_mm, x_mm = grid.pixel_spacing_mm
-    axes.imshow(plane, "gray", vmin=low, vmax=high, aspect=y_mm / x_mm, interpolation="bilinear")
+    axes.imshow(
+        plane, "gray", vmin=low, vmax=high, aspect=y_mm / x_mm, interpolation="bilinear"
+    )
     for roi, outline in outlines_yx:
-        axes.fill(outline[:, 1], outline[:, 0], fill=False, color=_color(roi), linewidth=1)
+        axes.fill(
+            outline[:, 1], outline[:, 0], fill=False, color=_color(roi), linewidth=1
+        )
     if outlines_yx:
         points = np.concatenate([outline for _, outline in outlines_yx])
         y, x = (points.min(axis=0) + points.max(axis=0)) / 2

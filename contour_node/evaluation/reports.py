@@ -23,7 +23,9 @@ _DOSE_DEFINITIONS = {
 
 def render(page: str, **values: Any) -> str:
     environment = Environment(
-        loader=PackageLoader(__package__, "pages"), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader(__package__, "pages"),
+        autoescape=True,
+        undefined=StrictUndefined,
     )
     environment.filters["number"] = _number
     return environment.get_template(page).render(values)
@@ -51,7 +53,9 @@ def cohort_report(
         geometric=statistics.GEOMETRIC,
         summaries=statistics.summary_rows(groups),
         doses=statistics.dose_rows(groups),
-        unmatched=sorted({each.structure for each in comparisons if each.group not in pooled}),
+        unmatched=sorted(
+            {each.structure for each in comparisons if each.group not in pooled}
+        ),
         figures=cohort_figures(groups),
         definitions={each.name: each.metadata["meaning"] for each in fields(Agreement)}
         | _DOSE_DEFINITIONS,
@@ -61,17 +65,22 @@ def cohort_report(
 
 def write_csv(rows: list[dict[str, Any]], path: Path) -> None:
     plain = [
-        {key: _cell(v) for key, v in row.items() if not isinstance(v, list | dict)} for row in rows
+        {key: _cell(v) for key, v in row.items() if not isinstance(v, list | dict)}
+        for row in rows
     ]
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in plain for key in row)))
+        writer = csv.DictWriter(
+            file, list(dict.fromkeys(key for row in plain for key in row))
+        )
         writer.writeheader()
         writer.writerows(plain)
 
 
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    is_formula = isinstance(value, str) and value.lstrip().startswith(
+        ("=", "+", "-", "@")
+    )
     return f"'{value}" if is_formula else value
 
 

@@ -27,7 +27,9 @@ class Summary:
     def of(cls, values: Sequence[float]) -> "Summary":
         mean, median = (
             float(np.mean(values)),
-            float(np.sort(values)[(len(values) - 1) // 2 : len(values) // 2 + 1].mean()),
+            float(
+                np.sort(values)[(len(values) - 1) // 2 : len(values) // 2 + 1].mean()
+            ),
         )
         if len(values) < 2 or math.isinf(mean):
             return cls(mean, math.nan, math.nan, math.nan, median)
@@ -61,7 +63,11 @@ def column(comparisons: Sequence[Comparison], key: str) -> list[float]:
 
 def summary_rows(groups: dict[str, list[Comparison]]) -> list[dict[str, Any]]:
     return [
-        {"structure": name, "cases": len(own), "missed": sum(not c.auto_structure for c in own)}
+        {
+            "structure": name,
+            "cases": len(own),
+            "missed": sum(not c.auto_structure for c in own),
+        }
         | {key: Summary.of(column(own, key)) for key in GEOMETRIC}
         for name, own in groups.items()
     ]

@@ -26,7 +26,11 @@ class Distances:
     z_range_mm: tuple[float, float]  # of the first surface
 
     def percentile_mm(self, percent: float) -> float:
-        return float(np.percentile(self.mm, percent, method="inverted_cdf", weights=self.areas_mm2))
+        return float(
+            np.percentile(
+                self.mm, percent, method="inverted_cdf", weights=self.areas_mm2
+            )
+        )
 
     def area_within(self, tolerance_mm: float) -> float:
         return float(self.areas_mm2[self.mm <= tolerance_mm + 1e-6].sum())
@@ -36,7 +40,9 @@ def surface_distances(first: Mask, second: Mask) -> tuple[Distances, Distances]:
     """From the first to the second, and back. Neither may be empty."""
     surfaces = _patches(first), _patches(second)
     there, back = (
-        Distances(_nearest_mm(points, to), areas, (points[:, 2].min(), points[:, 2].max()))
+        Distances(
+            _nearest_mm(points, to), areas, (points[:, 2].min(), points[:, 2].max())
+        )
         for (points, areas), (to, _) in (surfaces, surfaces[::-1])
     )
     return there, back
@@ -49,7 +55,8 @@ def added_path_mm(auto: Mask, reference: Mask, tolerance_mm: float) -> float:
     points, lengths = _path(reference)
     if auto:
         lengths = lengths[
-            _nearest_mm(points, _path(auto)[0], tolerance_mm + 1e-6) > tolerance_mm + 1e-6
+            _nearest_mm(points, _path(auto)[0], tolerance_mm + 1e-6)
+            > tolerance_mm + 1e-6
         ]
     return float(lengths.sum())
 
@@ -71,7 +78,11 @@ def _path(mask: Mask) -> tuple[Floats, Floats]:
     squares, (y_mm, x_mm) = _squares(mask), mask.geometry.pixel_spacing_mm
     at = np.flatnonzero(squares - np.uint8(1) < 14)
     lengths = np.full(16, np.hypot(y_mm, x_mm) / 2)
-    lengths[[3, 12]], lengths[[5, 10]], lengths[[6, 9]] = x_mm, y_mm, np.hypot(y_mm, x_mm)
+    lengths[[3, 12]], lengths[[5, 10]], lengths[[6, 9]] = (
+        x_mm,
+        y_mm,
+        np.hypot(y_mm, x_mm),
+    )
     index = np.column_stack(np.unravel_index(at, squares.shape)) + np.array(
         [s.start for s in mask.box]
     )
@@ -82,13 +93,17 @@ def _patches(mask: Mask) -> tuple[Floats, Floats]:
     squares = _squares(mask)
     cubes = squares[:-1] + 16 * squares[1:]
     at = np.flatnonzero(cubes + np.uint8(1) > 1)  # neither empty nor full
-    index = np.column_stack(np.unravel_index(at, cubes.shape)) + [s.start - 0.5 for s in mask.box]
+    index = np.column_stack(np.unravel_index(at, cubes.shape)) + [
+        s.start - 0.5 for s in mask.box
+    ]
     grid = mask.geometry
     slice_mm = np.interp(index[:, 0], np.arange(grid.shape[0]), grid.slab_mm).round(3)
     depths_mm, depth_of = np.unique(slice_mm, return_inverse=True)
     spacings = np.array([(depth, *grid.pixel_spacing_mm) for depth in depths_mm])
     stretch = spacings.prod(axis=1, keepdims=True) / spacings
-    areas = np.linalg.norm(_area_vectors() * stretch[:, None, None], axis=-1).sum(axis=-1)
+    areas = np.linalg.norm(_area_vectors() * stretch[:, None, None], axis=-1).sum(
+        axis=-1
+    )
     return grid.to_patient(index), areas[depth_of, cubes.ravel()[at]]
 
 

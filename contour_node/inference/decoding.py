@@ -55,10 +55,17 @@ def decode(
             overlaps += (probabilities * inside).sum(0).cpu().numpy()
             sizes += probabilities.add_(inside).sum(0).cpu().numpy()
     confidence = dict(
-        zip(manifest.label_names, (2 * overlaps / np.maximum(sizes, 1)).tolist(), strict=False)
+        zip(
+            manifest.label_names,
+            (2 * overlaps / np.maximum(sizes, 1)).tolist(),
+            strict=False,
+        )
     )
     return {
-        name: Found(union(pieces.pop(name), image), None if manifest.nnunet else confidence[name])
+        name: Found(
+            union(pieces.pop(name), image),
+            None if manifest.nnunet else confidence[name],
+        )
         for name in list(pieces)
     }
 
@@ -84,7 +91,9 @@ class _Slab:
     planes: slice
     image: Geometry
 
-    def independent(self, labels: list[Label], manifest: Manifest) -> Iterator[tuple[Label, Mask]]:
+    def independent(
+        self, labels: list[Label], manifest: Manifest
+    ) -> Iterator[tuple[Label, Mask]]:
         """Our own models: one output for each label, and labels may overlap."""
         boxes = self._boxes(self.logits.amax(0) > 0)
         for label in labels:
@@ -93,7 +102,9 @@ class _Slab:
                 inside = (self._interpolated(output, source, target) > 0).cpu().numpy()
                 yield label, Mask.of(self.image, inside & self._owned(target), target)
 
-    def exclusive(self, labels: list[Label], recipe: NnUNetRecipe) -> Iterator[tuple[Label, Mask]]:
+    def exclusive(
+        self, labels: list[Label], recipe: NnUNetRecipe
+    ) -> Iterator[tuple[Label, Mask]]:
         """nnU-Net's models: each voxel has one class."""
         if not recipe.region_classes:
             # Less the winner's, which leaves the order alone and makes 0 the mark of a win.
@@ -102,7 +113,11 @@ class _Slab:
         boxes = self._boxes(self.logits.amax(0) >= 0)
         class_of = recipe.region_classes or range(recipe.outputs)
         wanted = {value for label in labels for value in label.classes}
-        targets = [target for output, (_, target) in boxes.items() if class_of[output] in wanted]
+        targets = [
+            target
+            for output, (_, target) in boxes.items()
+            if class_of[output] in wanted
+        ]
         if not targets:
             return
         whole = around(targets)
@@ -113,17 +128,27 @@ class _Slab:
         classes = torch.zeros_like(best, dtype=torch.int16)
         for output, (source, target) in boxes.items():
             if shared := overlap(target, whole):
-                fine, here = self._interpolated(output, source, shared), shifted(shared, origin)
+                fine, here = (
+                    self._interpolated(output, source, shared),
+                    shifted(shared, origin),
+                )
                 classes[here].masked_fill_(
-                    fine > (0 if recipe.region_classes else best[here]), class_of[output]
+                    fine > (0 if recipe.region_classes else best[here]),
+                    class_of[output],
                 )
                 best[here].clamp_(min=fine)
         painted = classes.cpu().numpy() * self._owned(whole)
         for label in labels:
-            if own := [t for output, (_, t) in boxes.items() if class_of[output] in label.classes]:
+            if own := [
+                t
+                for output, (_, t) in boxes.items()
+                if class_of[output] in label.classes
+            ]:
                 box = around(own)
                 here_classes = painted[shifted(box, origin)]
-                inside = np.logical_or.reduce([here_classes == value for value in label.classes])
+                inside = np.logical_or.reduce(
+                    [here_classes == value for value in label.classes]
+                )
                 yield label, Mask.of(self.image, inside, box)
 
     def _boxes(self, wins_yxc: Tensor) -> dict[int, tuple[Box, Box]]:
@@ -132,12 +157,15 @@ class _Slab:
         boxes = {}
         for output in np.flatnonzero(rows.any(axis=1)).tolist():
             ends = [
-                np.flatnonzero(profile[output])[[0, -1]].tolist() for profile in (rows, columns)
+                np.flatnonzero(profile[output])[[0, -1]].tolist()
+                for profile in (rows, columns)
             ]
             tight = self.grid.crop((self.planes, *(slice(a, b + 1) for a, b in ends)))
             target = self.image.box_around(tight.corners_lps((0.5, 1, 1)))
             sides = zip(ends, self.grid.shape[1:], strict=True)
-            source = tuple(slice(max(a - 2, 0), min(b + 3, size)) for (a, b), size in sides)
+            source = tuple(
+                slice(max(a - 2, 0), min(b + 3, size)) for (a, b), size in sides
+            )
             if overlap(target, self.image.whole):
                 boxes[output] = source, target
         return boxes
@@ -145,15 +173,22 @@ class _Slab:
     def _interpolated(self, output: int, source: Box, target: Box) -> Tensor:
         values = self.logits[:, source[0], source[1], output].float()
         return resample(
-            values, self.grid.crop((self.planes, *source)), self.image.crop(target), _LOSES
+            values,
+            self.grid.crop((self.planes, *source)),
+            self.image.crop(target),
+            _LOSES,
         )
 
     def _owned(self, target: Box) -> np.ndarray:
         """The image voxels between this slab's outer planes; the ends of the grid are open."""
         offsets = self.grid.offsets_mm
         low = offsets[self.planes.start] if self.planes.start else -np.inf
-        high = offsets[self.planes.stop - 1] if self.planes.stop < len(offsets) else np.inf
+        high = (
+            offsets[self.planes.stop - 1] if self.planes.stop < len(offsets) else np.inf
+        )
         along_z, in_plane = self.image.crop(target).distances_along(self.grid.normal)
         if np.ptp(in_plane) < 1e-4:
             in_plane = in_plane[:1, :1]
-        return np.asarray((in_plane >= low - along_z - 1e-3) & (in_plane <= high - along_z + 1e-3))
+        return np.asarray(
+            (in_plane >= low - along_z - 1e-3) & (in_plane <= high - along_z + 1e-3)
+        )

@@ -29,7 +29,9 @@ def keep_freed_memory() -> None:
     """Have glibc reuse large buffers: mapping them anew costs as much as the convolutions."""
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_ARENA_MAX, 1)  # the arenas of further threads cannot hold large buffers
+        libc.mallopt(
+            _M_ARENA_MAX, 1
+        )  # the arenas of further threads cannot hold large buffers
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
@@ -51,4 +53,6 @@ def reduced_precision(device: torch.device, manifest: Manifest) -> torch.autocas
     """
     if device.type == "cuda":
         return torch.autocast("cuda", torch.float16)
-    return torch.autocast("cpu", torch.bfloat16, not manifest.nnunet and has_fast_bfloat16(device))
+    return torch.autocast(
+        "cpu", torch.bfloat16, not manifest.nnunet and has_fast_bfloat16(device)
+    )

@@ -14,7 +14,11 @@ from contour_node.core.geometry import Box, Geometry
 from contour_node.core.mask import Mask, overlap, shifted
 from contour_node.core.volume import Volume
 from contour_node.inference.decoding import decode, label_map
-from contour_node.inference.device import choose_device, keep_freed_memory, return_freed_memory
+from contour_node.inference.device import (
+    choose_device,
+    keep_freed_memory,
+    return_freed_memory,
+)
 from contour_node.inference.guard import Found
 from contour_node.inference.nnunet_preparation import prepare_nnunet
 from contour_node.inference.preparation import prepare_own
@@ -34,7 +38,9 @@ Result = TypeVar("Result")
 class Engine:
     """Keeps networks loaded, and runs one at a time."""
 
-    def __init__(self, device: str, report: Callable[[str, float], None] | None = None) -> None:
+    def __init__(
+        self, device: str, report: Callable[[str, float], None] | None = None
+    ) -> None:
         """`report` is told each model's name, and the share of the scan that it has done."""
         self.device, self._report = choose_device(device), report or (lambda *_: None)
         self._networks: dict[Manifest, list[UNet]] = {}
@@ -49,7 +55,12 @@ class Engine:
             return self._networks[model.manifest]
 
     def segment(
-        self, model: Model, volume: Volume, body: Mask, wanted: set[str], region: Box | None = None
+        self,
+        model: Model,
+        volume: Volume,
+        body: Mask,
+        wanted: set[str],
+        region: Box | None = None,
     ) -> dict[str, Found]:
         """The labels whose names, in lower case, are wanted, and the model's landmarks."""
         manifest = model.manifest
@@ -73,22 +84,36 @@ class Engine:
         recipe = model.manifest.nnunet
         assert recipe is not None
 
-        def gather(slabs: Iterator[Tensor], grid: Geometry) -> tuple[np.ndarray, Geometry]:
-            return torch.cat([label_map(slab, recipe).cpu() for slab in slabs]).numpy(), grid
+        def gather(
+            slabs: Iterator[Tensor], grid: Geometry
+        ) -> tuple[np.ndarray, Geometry]:
+            return torch.cat(
+                [label_map(slab, recipe).cpu() for slab in slabs]
+            ).numpy(), grid
 
         return self._run(model, volume, body, region, gather)
 
-    def find_region(self, region: Region, finder: Model, volume: Volume, body: Mask) -> Box | None:
+    def find_region(
+        self, region: Region, finder: Model, volume: Volume, body: Mask
+    ) -> Box | None:
         """As TotalSegmentator crops: the voxels nearest to the finder's labels, and a margin."""
         classes, grid = self.classes(finder, volume, body)
-        values = [value for name in region.labels for value in finder.manifest.label(name).classes]
+        values = [
+            value
+            for name in region.labels
+            for value in finder.manifest.label(name).classes
+        ]
         if not (found := Mask.of(grid, np.isin(classes, values))):
             return None
         image = volume.geometry
         # A voxel half-way between two of the finder's goes to the later one.
-        corners = grid.crop(found.box).corners_lps(0.5) - 1e-4 * grid.directions_zyx.sum(axis=0)
+        corners = grid.crop(found.box).corners_lps(
+            0.5
+        ) - 1e-4 * grid.directions_zyx.sum(axis=0)
         index = image.to_index(corners)
-        margin = (np.array(region.margin_mm) / image.spacing_mm.astype(np.float32)).astype(int)
+        margin = (
+            np.array(region.margin_mm) / image.spacing_mm.astype(np.float32)
+        ).astype(int)
         starts = np.maximum(np.ceil(index.min(axis=0)) - margin, 0)
         stops = np.minimum(np.floor(index.max(axis=0)) + 1 + margin, image.shape)
         return tuple(slice(int(a), int(b)) for a, b in zip(starts, stops, strict=True))
@@ -104,7 +129,9 @@ class Engine:
         """Where the GPU's memory runs out, each further try asks for less of it."""
         if region and model.manifest.nnunet:
             cropped = np.trunc(volume.values_zyx[region])
-            volume = replace(volume, values_zyx=cropped, geometry=volume.geometry.crop(region))
+            volume = replace(
+                volume, values_zyx=cropped, geometry=volume.geometry.crop(region)
+            )
         device = self.device
         *hopeful, last = (
             Resources(device, device, _BATCH_VOXELS[device.type]),
@@ -130,17 +157,27 @@ class Engine:
         resources: Resources,
         read: Callable[[Iterator[Tensor], Geometry], Result],
     ) -> Result:
-        manifest, networks, device = model.manifest, self.load(model), resources.buffer_device
+        manifest, networks, device = (
+            model.manifest,
+            self.load(model),
+            resources.buffer_device,
+        )
         try:
             for network in networks:
                 network.to(resources.network_device)
             with torch.inference_mode():
                 if manifest.nnunet:
-                    values, grid = prepare_nnunet(volume, manifest, manifest.nnunet, device)
+                    values, grid = prepare_nnunet(
+                        volume, manifest, manifest.nnunet, device
+                    )
                 else:
                     values, grid = prepare_own(volume, body, manifest, device, region)
                 slabs = predict(
-                    networks, manifest, values, lambda box: _is_air(body, grid.crop(box)), resources
+                    networks,
+                    manifest,
+                    values,
+                    lambda box: _is_air(body, grid.crop(box)),
+                    resources,
                 )
                 return read(self._reporting(slabs, manifest.name, len(values)), grid)
         finally:
@@ -148,7 +185,9 @@ class Engine:
                 network.to(_CPU)
             return_freed_memory()
 
-    def _reporting(self, slabs: Iterator[Tensor], name: str, planes: int) -> Iterator[Tensor]:
+    def _reporting(
+        self, slabs: Iterator[Tensor], name: str, planes: int
+    ) -> Iterator[Tensor]:
         self._report(name, done := 0)
         for slab in slabs:
             self._report(name, (done := done + len(slab)) / planes)
@@ -157,4 +196,6 @@ class Engine:
 
 def _is_air(body: Mask, tile: Geometry) -> bool:
     shared = overlap(body.geometry.box_around(tile.corners_lps(1)), body.box)
-    return not (shared and body.voxels_zyx[shifted(shared, [-s.start for s in body.box])].any())
+    return not (
+        shared and body.voxels_zyx[shifted(shared, [-s.start for s in body.box])].any()
+    )

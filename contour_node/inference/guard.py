@@ -31,7 +31,11 @@ def require_known_anatomy(manifest: Manifest, found: dict[str, Found]) -> None:
 
 
 def _missing(manifest: Manifest, found: dict[str, Found]) -> list[str]:
-    return [label.name for label in manifest.landmarks if not _is_there(label, found[label.name])]
+    return [
+        label.name
+        for label in manifest.landmarks
+        if not _is_there(label, found[label.name])
+    ]
 
 
 def _is_there(label: Label, found: Found) -> bool:

@@ -26,14 +26,22 @@ def prepare_nnunet(
 ) -> tuple[Tensor, Geometry]:
     values, grid = in_own_orientation(volume, recipe, device)
     spacing_mm = np.array(manifest.spacing_mm)[np.argsort(recipe.transpose)]
-    header_mm = grid.spacing_mm.astype(np.float32).astype(float)  # as a NIfTI file holds it
+    header_mm = grid.spacing_mm.astype(np.float32).astype(
+        float
+    )  # as a NIfTI file holds it
     if recipe.is_2d:
         spacing_mm[recipe.transpose[0]] = header_mm[recipe.transpose[0]]
     if np.prod(grid.shape * header_mm / spacing_mm) > MAX_MODEL_VOXELS:
-        raise HoldError(f"The scan is too large for the fine grid of {manifest.name}: send less.")
+        raise HoldError(
+            f"The scan is too large for the fine grid of {manifest.name}: send less."
+        )
     if recipe.zoom != "none" and not np.array_equal(header_mm, spacing_mm):
-        shape = np.maximum(np.rint(grid.shape * (header_mm / spacing_mm)), 2).astype(int)
-        values = (_zoom_linear if recipe.zoom == "linear" else _zoom_cubic)(values, shape.tolist())
+        shape = np.maximum(np.rint(grid.shape * (header_mm / spacing_mm)), 2).astype(
+            int
+        )
+        values = (_zoom_linear if recipe.zoom == "linear" else _zoom_cubic)(
+            values, shape.tolist()
+        )
         steps = np.subtract(grid.shape, 1) / (shape - 1)
         grid = Geometry.regular(
             shape, grid.spacing_mm * steps, grid.positions_lps[0], grid.directions_zyx
@@ -51,7 +59,10 @@ def prepare_nnunet(
     steps, order = grid.shape / shape, list(recipe.transpose)
     origin = grid.to_patient((steps - 1) / 2)
     grid = Geometry.regular(
-        shape[order], (grid.spacing_mm * steps)[order], origin, grid.directions_zyx[order]
+        shape[order],
+        (grid.spacing_mm * steps)[order],
+        origin,
+        grid.directions_zyx[order],
     )
     return values.permute(order), grid
 
@@ -60,7 +71,10 @@ def in_own_orientation(
     volume: Volume, recipe: NnUNetRecipe, device: torch.device
 ) -> tuple[Tensor, Geometry]:
     """Flipped and permuted only, so an oblique scan stays oblique. An uneven one is made even."""
-    values, even = torch.from_numpy(volume.values_zyx).to(device), evenly_spaced(volume.geometry)
+    values, even = (
+        torch.from_numpy(volume.values_zyx).to(device),
+        evenly_spaced(volume.geometry),
+    )
     if even.shape != volume.geometry.shape or not np.allclose(
         even.positions_lps, volume.geometry.positions_lps, rtol=0, atol=0.1
     ):
@@ -73,8 +87,13 @@ def _zoom_linear(values: Tensor, shape: list[int]) -> Tensor:
     """scipy's zoom to the last bit, since truncation turns rounding noise into whole units."""
     taps = []
     for old, new in zip(values.shape, shape, strict=True):
-        at = (torch.arange(new, dtype=torch.float64) * ((old - 1) / (new - 1))).clamp(max=old - 1)
-        below, weight = at.long().to(values.device), (1 - (at - at.floor())).to(values.device)
+        at = (torch.arange(new, dtype=torch.float64) * ((old - 1) / (new - 1))).clamp(
+            max=old - 1
+        )
+        below, weight = (
+            at.long().to(values.device),
+            (1 - (at - at.floor())).to(values.device),
+        )
         taps.append([(below, weight), ((below + 1).clamp(max=old - 1), 1 - weight)])
     zoomed = values.new_empty(shape)
     step = max(1, _CHUNK_VOXELS // 8 // zoomed[0].numel())
@@ -84,7 +103,9 @@ def _zoom_linear(values: Tensor, shape: list[int]) -> Tensor:
         for (x, x_weight), (y, y_weight), (z, z_weight) in product(*reversed(taps)):
             corner = values[z[planes, None, None], y[:, None], x].double()
             total += (
-                corner.mul_(x_weight).mul_(y_weight[:, None]).mul_(z_weight[planes, None, None])
+                corner.mul_(x_weight)
+                .mul_(y_weight[:, None])
+                .mul_(z_weight[planes, None, None])
             )
         zoomed[planes] = total.trunc_()
     return zoomed
@@ -96,7 +117,9 @@ def _zoom_cubic(values: Tensor, shape: list[int]) -> Tensor:
     return apply_along_axes(values, matrices).trunc_()
 
 
-def _spline_matrix(old: int, new: int, order: int, corners_aligned: bool = False) -> Floats:
+def _spline_matrix(
+    old: int, new: int, order: int, corners_aligned: bool = False
+) -> Floats:
     """Splines are linear and separable, so scipy's result on unit vectors defines them."""
     at = (
         np.linspace(0, old - 1, new)
@@ -105,27 +128,41 @@ def _spline_matrix(old: int, new: int, order: int, corners_aligned: bool = False
     )
     mode = "mirror" if corners_aligned else "nearest"
     matrix = np.stack(
-        [ndimage.map_coordinates(unit, [at], order=order, mode=mode) for unit in np.eye(old)],
+        [
+            ndimage.map_coordinates(unit, [at], order=order, mode=mode)
+            for unit in np.eye(old)
+        ],
         axis=1,
     )
     return np.asarray(matrix * (np.abs(matrix) > 1e-9))  # denormal numbers are slow
 
 
-def _normaliser(values: Tensor, nonzero: Mask, recipe: NnUNetRecipe) -> Callable[[Box], Tensor]:
+def _normaliser(
+    values: Tensor, nonzero: Mask, recipe: NnUNetRecipe
+) -> Callable[[Box], Tensor]:
     """A function from a box of `values` to its normalised values; the whole is never copied."""
     scheme = recipe.normalisation
     if isinstance(scheme, Window):
         return lambda box: (
-            values[box].clamp(scheme.low, scheme.high).sub_(scheme.mean).div_(scheme.std)
+            values[box]
+            .clamp(scheme.low, scheme.high)
+            .sub_(scheme.mean)
+            .div_(scheme.std)
         )
     if scheme == "masked z-score":
-        mask = torch.from_numpy(ndimage.binary_fill_holes(nonzero.voxels_zyx)).to(values.device)
+        mask = torch.from_numpy(ndimage.binary_fill_holes(nonzero.voxels_zyx)).to(
+            values.device
+        )
         std, mean = torch.std_mean(values[mask], correction=0)
         return lambda box: (values[box] - mean) / std.clamp(min=1e-8) * mask[box]
     if scheme == "z-score":
         std, mean = torch.std_mean(values, correction=0)
         return lambda box: (values[box] - mean) / std.clamp(min=1e-8)
-    low, high = (values.min(), values.max()) if scheme == "0 to 1" else values.new_tensor([0, 1])
+    low, high = (
+        (values.min(), values.max())
+        if scheme == "0 to 1"
+        else values.new_tensor([0, 1])
+    )
     return lambda box: (values[box] - low) / (high - low).clamp(min=1e-8)
 
 
@@ -151,7 +188,9 @@ def _resize(
     axis = separate or 0
     others = [other for other in range(3) if other != axis]
     rows, columns = (
-        torch.from_numpy(_spline_matrix(values.shape[other], shape[other], recipe.order)).to(values)
+        torch.from_numpy(
+            _spline_matrix(values.shape[other], shape[other], recipe.order)
+        ).to(values)
         for other in others
     )
     planes = values.new_empty(values.shape[axis], *shape[others].tolist())
@@ -161,12 +200,18 @@ def _resize(
         part = slice(start, start + step)
         chunk = normalised((*[slice(None)] * axis, part)).movedim(axis, 0)
         planes[part] = rows @ chunk @ columns.T
-        ranges[:, part] = torch.stack([chunk.amin((1, 2), True), chunk.amax((1, 2), True)])
+        ranges[:, part] = torch.stack(
+            [chunk.amin((1, 2), True), chunk.amax((1, 2), True)]
+        )
     order = recipe.order if separate is None else recipe.order_z
-    across = torch.from_numpy(_spline_matrix(len(planes), shape[axis], order)).to(values)
+    across = torch.from_numpy(_spline_matrix(len(planes), shape[axis], order)).to(
+        values
+    )
     if separate is not None:
         planes.clamp_(*ranges)
     resized: Tensor = torch.tensordot(across, planes, dims=1)
     return (
-        resized.clamp_(ranges.min(), ranges.max()) if separate is None else resized.movedim(0, axis)
+        resized.clamp_(ranges.min(), ranges.max())
+        if separate is None
+        else resized.movedim(0, axis)
     )

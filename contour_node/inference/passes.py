@@ -19,14 +19,23 @@ if TYPE_CHECKING:
 class Passes:
     """Remembers what was found, since a finder may serve several models, and the template too."""
 
-    def __init__(self, engine: Engine, models: Models, volume: Volume, body: Mask) -> None:
-        self._engine, self._models, self._volume, self._body = engine, models, volume, body
+    def __init__(
+        self, engine: Engine, models: Models, volume: Volume, body: Mask
+    ) -> None:
+        self._engine, self._models, self._volume, self._body = (
+            engine,
+            models,
+            volume,
+            body,
+        )
         self._found: dict[Model, dict[str, Found]] = {}
         self._regions: dict[Region, Box | None] = {}
 
     def segment(self, model: Model, wanted: set[str]) -> dict[str, Found]:
         """At least the labels whose names, in lower case, are wanted, and the landmarks."""
-        if model not in self._found or not wanted <= set(map(str.lower, self._found[model])):
+        if model not in self._found or not wanted <= set(
+            map(str.lower, self._found[model])
+        ):
             self._found[model] = self._segment(model, wanted)
         return self._found[model]
 
@@ -42,7 +51,10 @@ class Passes:
         found = self._engine.segment(model, self._volume, self._body, wanted, seen)
         if not model.manifest.nnunet:
             return found
-        return {name: Found(Mask.of(grid, f.mask.within(box), box)) for name, f in found.items()}
+        return {
+            name: Found(Mask.of(grid, f.mask.within(box), box))
+            for name, f in found.items()
+        }
 
     def _find(self, region: Region) -> Box | None:
         grid, finder = self._volume.geometry, self._models.get(region.model)
@@ -51,7 +63,12 @@ class Passes:
         wanted = set(map(str.lower, region.labels))
         found = self.segment(finder, wanted)
         parts = union(
-            [largest_component(f.mask) for n, f in found.items() if n.lower() in wanted], grid
+            [
+                largest_component(f.mask)
+                for n, f in found.items()
+                if n.lower() in wanted
+            ],
+            grid,
         )
         if not (parts and is_known_anatomy(finder.manifest, found)):
             return None

@@ -19,7 +19,8 @@ def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
     if volume.modality == "MR":  # to a scale like CT's, on which bright tissue is 0
         sample = values[body.voxels_zyx][::7]
         values = np.asarray(
-            values * (-AIR_HU / max(float(np.percentile(sample, MR_BRIGHT_PERCENTILE)), 1e-6))
+            values
+            * (-AIR_HU / max(float(np.percentile(sample, MR_BRIGHT_PERCENTILE)), 1e-6))
             + AIR_HU
         )
     values = np.where(body.voxels_zyx, values, np.float32(AIR_HU))
@@ -28,13 +29,21 @@ def body_only(volume: Volume, body: Mask) -> tuple[Tensor, Geometry]:
 
 
 def prepare_own(
-    volume: Volume, body: Mask, manifest: Manifest, device: torch.device, region: Box | None
+    volume: Volume,
+    body: Mask,
+    manifest: Manifest,
+    device: torch.device,
+    region: Box | None,
 ) -> tuple[Tensor, Geometry]:
     """On the patient's axes and centred on the region or body, so each position gives one grid."""
     values, cropped = body_only(volume, body)
-    upright = (volume.geometry.crop(region) if region else cropped).upright(manifest.spacing_mm)
+    upright = (volume.geometry.crop(region) if region else cropped).upright(
+        manifest.spacing_mm
+    )
     padding = np.maximum(np.subtract(manifest.patch, upright.shape), 0)
     grid = Geometry.regular(
         upright.shape + padding, manifest.spacing_mm, upright.to_patient(-padding / 2)
     )
-    return resample(values.to(device), cropped, grid, AIR_HU, manifest.resolution_mm), grid
+    return resample(
+        values.to(device), cropped, grid, AIR_HU, manifest.resolution_mm
+    ), grid

@@ -23,14 +23,19 @@ def resample(
 
     The resolution is given along the target's axes. Beyond the source's edge lies `outside`.
     """
-    nearest_target_axis = np.abs(source.directions_zyx @ target.directions_zyx.T).argmax(axis=1)
+    nearest_target_axis = np.abs(
+        source.directions_zyx @ target.directions_zyx.T
+    ).argmax(axis=1)
     resolution_mm = np.asarray(resolution_mm_zyx)[nearest_target_axis]
     smoothing = [_smoothing(source, axis, resolution_mm[axis]) for axis in range(3)]
     lines = _parallel_lines(source, target)
     if lines is None:
-        return _sample_anywhere(apply_along_axes(values_zyx, smoothing), source, target, outside)
+        return _sample_anywhere(
+            apply_along_axes(values_zyx, smoothing), source, target, outside
+        )
     matrices = [
-        _interpolation(lines[axis], source.shape[axis]) @ smoothing[axis] for axis in range(3)
+        _interpolation(lines[axis], source.shape[axis]) @ smoothing[axis]
+        for axis in range(3)
     ]
     resampled = apply_along_axes(values_zyx, matrices)
     for axis, size in enumerate(source.shape):
@@ -41,7 +46,9 @@ def resample(
 
 def apply_along_axes(values_zyx: Tensor, matrices: list[Floats]) -> Tensor:
     """Multiply each axis by its (new size, old size) matrix, the one that shrinks most first."""
-    for axis in np.argsort([len(matrix) / matrix.shape[1] for matrix in matrices], kind="stable"):
+    for axis in np.argsort(
+        [len(matrix) / matrix.shape[1] for matrix in matrices], kind="stable"
+    ):
         matrix = torch.from_numpy(matrices[axis]).to(values_zyx)
         if axis == 0:
             values_zyx = torch.tensordot(matrix, values_zyx, dims=1)
@@ -57,8 +64,12 @@ def _parallel_lines(source: Geometry, target: Geometry) -> dict[int, Floats] | N
     """
     lines = {}
     for axis, size in enumerate(target.shape):
-        index = source.to_index(target.to_patient(np.outer(np.arange(size), np.eye(3)[axis])))
-        along = int(np.abs(source.directions_zyx @ target.directions_zyx[axis]).argmax())
+        index = source.to_index(
+            target.to_patient(np.outer(np.arange(size), np.eye(3)[axis]))
+        )
+        along = int(
+            np.abs(source.directions_zyx @ target.directions_zyx[axis]).argmax()
+        )
         if np.delete(np.ptp(index, axis=0), along).max() > _PARALLEL_TOLERANCE_VOXELS:
             return None
         lines[along] = index[:, along]
@@ -67,11 +78,15 @@ def _parallel_lines(source: Geometry, target: Geometry) -> dict[int, Floats] | N
 
 def _is_inside(index: Floats, size: ArrayLike) -> np.ndarray:
     # The slack keeps a point on the very edge from depending on rounding.
-    return np.asarray(np.abs(index - (np.asarray(size) - 1) / 2) <= np.asarray(size) / 2 + 1e-3)
+    return np.asarray(
+        np.abs(index - (np.asarray(size) - 1) / 2) <= np.asarray(size) / 2 + 1e-3
+    )
 
 
 def _interpolation(index: Floats, size: int) -> Floats:
-    at = np.clip(index, 0, size - 1).round(4)  # so that a voxel that coincides is taken as it is
+    at = np.clip(index, 0, size - 1).round(
+        4
+    )  # so that a voxel that coincides is taken as it is
     return np.asarray(np.maximum(1 - np.abs(at[:, None] - np.arange(size)), 0))
 
 
@@ -100,7 +115,9 @@ def _sample_anywhere(
         inside = torch.from_numpy(_is_inside(index, source.shape).all(axis=-1))
         at = torch.from_numpy(index).to(values_zyx)
         chunks.append(
-            sample_at(values_zyx[None], at, "border")[0].where(inside.to(at.device), outside)
+            sample_at(values_zyx[None], at, "border")[0].where(
+                inside.to(at.device), outside
+            )
         )
     return torch.cat(chunks)
 
@@ -108,4 +125,6 @@ def _sample_anywhere(
 def sample_at(values_czyx: Tensor, index_zyx: Tensor, padding: str) -> Tensor:
     """Interpolate every channel linearly at (z, y, x, 3) voxel indices."""
     unit = (2 * index_zyx + 1) / index_zyx.new_tensor(values_czyx.shape[1:]) - 1
-    return grid_sample(values_czyx[None], unit.flip(-1)[None], "bilinear", padding, False)[0]
+    return grid_sample(
+        values_czyx[None], unit.flip(-1)[None], "bilinear", padding, False
+    )[0]

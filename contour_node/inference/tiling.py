@@ -39,7 +39,9 @@ def tile_boxes(shape: Sequence[int], patch: Ints, step: float) -> list[Box]:
     sides = []
     for size, width in zip(shape, patch, strict=True):
         count = int(np.ceil((size - width) / (width * step if width > 1 else 1))) + 1
-        starts = np.round(np.arange(count) * ((size - width) / max(count - 1, 1))).astype(int)
+        starts = np.round(
+            np.arange(count) * ((size - width) / max(count - 1, 1))
+        ).astype(int)
         sides.append([slice(start, start + width) for start in starts.tolist()])
     return list(product(*sides))
 
@@ -59,32 +61,50 @@ def predict(
 ) -> Iterator[Tensor]:
     """Logits (z, y, x, outputs) of successive slabs."""
     missing = np.maximum(np.subtract(manifest.patch, values.shape), 0).tolist()
-    inside = tuple(slice(m // 2, m // 2 + n) for m, n in zip(missing, values.shape, strict=True))
+    inside = tuple(
+        slice(m // 2, m // 2 + n) for m, n in zip(missing, values.shape, strict=True)
+    )
     if any(missing):
         padding = [side for m in reversed(missing) for side in (m // 2, m - m // 2)]
         values = pad(values, padding)
     boxes = tile_boxes(values.shape, manifest.patch, manifest.tile_step)
     origin = [-side.start for side in inside]
-    tiles = [(box, is_air(shifted(overlap(box, inside) or inside, origin))) for box in boxes]
+    tiles = [
+        (box, is_air(shifted(overlap(box, inside) or inside, origin))) for box in boxes
+    ]
     buffer_bytes = 2 * manifest.outputs * manifest.patch[0] * values[0].numel()
     is_small = buffer_bytes * len(networks) <= MAX_BUFFER_BYTES
     groups = [[network] for network in networks] if is_small else [list(networks)]
-    head_last = not is_small and len(networks) == 1 and manifest.outputs > manifest.stages[0].width
+    head_last = (
+        not is_small
+        and len(networks) == 1
+        and manifest.outputs > manifest.stages[0].width
+    )
     blenders = [_Blender(group, manifest, resources, head_last) for group in groups]
-    for first, *others in zip(*(b.slabs(values, tiles, inside) for b in blenders), strict=True):
+    for first, *others in zip(
+        *(b.slabs(values, tiles, inside) for b in blenders), strict=True
+    ):
         yield sum(others, first) / len(groups) if others else first
 
 
 class _Blender:
     def __init__(
-        self, networks: list[UNet], manifest: Manifest, resources: Resources, head_last: bool
+        self,
+        networks: list[UNet],
+        manifest: Manifest,
+        resources: Resources,
+        head_last: bool,
     ) -> None:
         self._networks, self._manifest, self._resources = networks, manifest, resources
         self._head_last = head_last
         self._width = manifest.stages[0].width if head_last else manifest.outputs
-        self._weights = centre_weights(manifest.patch).to(resources.buffer_device)[..., None]
+        self._weights = centre_weights(manifest.patch).to(resources.buffer_device)[
+            ..., None
+        ]
         axes = [axis + 2 for axis in manifest.mirror_axes]
-        self._mirrors = [c for count in range(len(axes)) for c in combinations(axes, count + 1)]
+        self._mirrors = [
+            c for count in range(len(axes)) for c in combinations(axes, count + 1)
+        ]
 
     def slabs(self, values: Tensor, tiles: Tiles, inside: Box) -> Iterator[Tensor]:
         shape = self._manifest.patch[0], *values.shape[1:]
@@ -104,12 +124,16 @@ class _Blender:
             del features  # before the next tile's are made
         yield from self._finish(totals, weights, range(start, len(values)), inside)
 
-    def _tile_features(self, values: Tensor, tiles: Tiles) -> Iterator[tuple[Box, list[Tensor]]]:
+    def _tile_features(
+        self, values: Tensor, tiles: Tiles
+    ) -> Iterator[tuple[Box, list[Tensor]]]:
         """(1, width, z, y, x) from each network."""
         air = [box for box, is_air in tiles if is_air]
         for_air = self._features_of_air(values, air[0]) if len(air) > 2 else None
         waiting = [box for box, is_air in tiles if not (is_air and for_air)]
-        size = max(1, self._resources.batch_voxels // int(np.prod(self._manifest.patch)))
+        size = max(
+            1, self._resources.batch_voxels // int(np.prod(self._manifest.patch))
+        )
         ready: list[list[Tensor]] = []
         for box, is_air in tiles:
             if is_air and for_air:
@@ -130,28 +154,39 @@ class _Blender:
         return [each.mean((2, 3, 4), keepdim=True).expand_as(each) for each in features]
 
     def _features(self, values: Tensor, boxes: list[Box]) -> list[list[Tensor]]:
-        tiles = torch.stack([values[box] for box in boxes]).to(self._resources.network_device)
+        tiles = torch.stack([values[box] for box in boxes]).to(
+            self._resources.network_device
+        )
         channels, by_network = input_channels(tiles, self._manifest), []
         for network in self._networks:
             with reduced_precision(tiles.device, self._manifest):
                 features = network.features(channels)
                 for axes in self._mirrors:
                     features += network.features(channels.flip(axes)).flip(axes)
-            by_network.append(features.div_(len(self._mirrors) + 1) if self._mirrors else features)
+            by_network.append(
+                features.div_(len(self._mirrors) + 1) if self._mirrors else features
+            )
         return [
-            list(own) for own in zip(*(torch.split(each, 1) for each in by_network), strict=True)
+            list(own)
+            for own in zip(*(torch.split(each, 1) for each in by_network), strict=True)
         ]
 
     def _logits(self, features: list[Tensor]) -> Tensor:
         """As a batch of planes: given a single plane, a 3D convolution leaves channels-last."""
         first, *others = (
-            conv2d(own[0].movedim(0, 1).float(), network.head.weight[:, :, 0], network.head.bias)
+            conv2d(
+                own[0].movedim(0, 1).float(),
+                network.head.weight[:, :, 0],
+                network.head.bias,
+            )
             for network, own in zip(self._networks, features, strict=True)
         )
         return (sum(others, first) / len(features) if others else first).movedim(1, -1)
 
     def _add(self, totals: Tensor, features: list[Tensor]) -> None:
-        step = max(1, _CHUNK_VALUES * (64 if totals.is_cuda else 1) // totals[0].numel())
+        step = max(
+            1, _CHUNK_VALUES * (64 if totals.is_cuda else 1) // totals[0].numel()
+        )
         for start in range(0, len(totals), step):
             planes = slice(start, start + step)
             chunk = [each[:, :, planes] for each in features]
@@ -174,6 +209,8 @@ class _Blender:
             slab = slice(start, min(start + step, stop)), y, x
             blended = totals[slab] / weights[slab]
             if self._head_last:
-                features = blended.movedim(-1, 0)[None].to(self._resources.network_device)
+                features = blended.movedim(-1, 0)[None].to(
+                    self._resources.network_device
+                )
                 blended = self._logits([features]).to(blended)
             yield blended

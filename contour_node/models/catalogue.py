@@ -41,4 +41,6 @@ def catalogue() -> dict[str, Published]:
 
 def members(name: str) -> list[str]:
     """The catalogue's models that a name stands for: itself, or the parts of a group."""
-    return [own for own, entry in catalogue().items() if name and name in (own, entry.group)]
+    return [
+        own for own, entry in catalogue().items() if name and name in (own, entry.group)
+    ]

@@ -31,14 +31,20 @@ class Model:
             return cls(folder, Manifest.model_validate_json(path.read_bytes()))
         except ValidationError as error:
             if any(each["loc"] == ("format_version",) for each in error.errors()):
-                raise ContourNodeError(f"{path} is from a newer contour-node: upgrade.") from error
+                raise ContourNodeError(
+                    f"{path} is from a newer contour-node: upgrade."
+                ) from error
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
-            raise ContourNodeError(f"{path} is damaged: {where} {first['msg']}.") from error
+            raise ContourNodeError(
+                f"{path} is damaged: {where} {first['msg']}."
+            ) from error
 
     def __str__(self) -> str:
         manifest = self.manifest
-        return f"{manifest.name} v{manifest.version} sha256:{manifest.weights_sha256[:16]}"
+        return (
+            f"{manifest.name} v{manifest.version} sha256:{manifest.weights_sha256[:16]}"
+        )
 
 
 class Models:
@@ -62,7 +68,9 @@ class Models:
 
     def advice_for(self, missing: list[str]) -> str:
         if all(map(members, missing)):
-            return f"run `contour-node models install {' '.join(missing)}{self._option}`"
+            return (
+                f"run `contour-node models install {' '.join(missing)}{self._option}`"
+            )
         here = ", ".join(self.folders())
         return f"the model {', '.join(missing)} is not installed; there is {here}"
 
@@ -70,7 +78,9 @@ class Models:
         """These models, and the ones that find their regions."""
         needed, folders = list(names), self.folders()
         for name in needed.copy():
-            about = self.get(name).manifest if name in folders else catalogue().get(name)
+            about = (
+                self.get(name).manifest if name in folders else catalogue().get(name)
+            )
             needed += [about.region.model] if about and about.region else []
         return list(dict.fromkeys(needed))
 
@@ -87,7 +97,9 @@ class Models:
         manifest = model.manifest
         return {
             "name": name,
-            "state": "installed" if model.folder.parent == self.site_folder else "bundled",
+            "state": "installed"
+            if model.folder.parent == self.site_folder
+            else "bundled",
             "version": manifest.version,
             "modality": manifest.modality,
             "labels": manifest.label_names,

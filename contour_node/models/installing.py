@@ -38,17 +38,24 @@ def install(models: Models, name: str, entry: Published, source: Path | str) -> 
     with TemporaryDirectory(dir=models.site_folder, prefix=".") as temporary:
         scratch = Path(temporary)
         archive = (
-            source if isinstance(source, Path) else _download(source, scratch / file_name(entry))
+            source
+            if isinstance(source, Path)
+            else _download(source, scratch / file_name(entry))
         )
         digest = _checked_digest(archive, entry.zip_sha256)
         _unpack(archive, scratch / "unpacked")
         results = find_results(scratch / "unpacked", f"__{entry.configuration}")
-        _checked_digest(checkpoint_files(results, entry.profile)[0], entry.checkpoint_sha256)
+        _checked_digest(
+            checkpoint_files(results, entry.profile)[0], entry.checkpoint_sha256
+        )
         manifest, folds = convert(
             results, ImportOptions(name, entry.profile, modality=entry.modality)
         )
     provenance = Provenance(
-        source=entry.url, source_sha256=digest, licence=entry.licence, citation=entry.citation
+        source=entry.url,
+        source_sha256=digest,
+        licence=entry.licence,
+        citation=entry.citation,
     )
     changes = {
         "labels": _checked_labels(manifest, entry),
@@ -60,10 +67,15 @@ def install(models: Models, name: str, entry: Published, source: Path | str) -> 
 
 def _download(url: str, target: Path) -> Path:
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, target.open("wb") as file:
+        with (
+            urllib.request.urlopen(url, timeout=60) as response,
+            target.open("wb") as file,
+        ):
             size = int(response.headers.get("Content-Length") or MAX_BYTES)
             with wrap_file(response, size, description=target.name) as stream:
-                while (chunk := stream.read(2**20)) and max(size, file.tell()) <= MAX_BYTES:
+                while (chunk := stream.read(2**20)) and max(
+                    size, file.tell()
+                ) <= MAX_BYTES:
                     file.write(chunk)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise ContourNodeError(
@@ -76,7 +88,9 @@ def _checked_digest(path: Path, expected: str) -> str:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if expected and digest != expected:
-        raise ContourNodeError(f"{path.name} has SHA-256 {digest}, not the published {expected}.")
+        raise ContourNodeError(
+            f"{path.name} has SHA-256 {digest}, not the published {expected}."
+        )
     return digest
 
 
@@ -95,7 +109,9 @@ def _unpack(archive: Path, target: Path) -> None:
                 )
             zipped.extractall(target, needed)
     except (zipfile.BadZipFile, zlib.error) as error:
-        raise ContourNodeError(f"{archive.name} is not a whole zip file ({error}).") from error
+        raise ContourNodeError(
+            f"{archive.name} is not a whole zip file ({error})."
+        ) from error
 
 
 def _checked_labels(manifest: Manifest, entry: Published) -> tuple[Label, ...]:

@@ -37,7 +37,9 @@ class Window(Part):
 class Label(Part):
     name: str
     published_name: str = ""
-    classes: tuple[int, ...] = ()  # the values of an nnU-Net label map that it is made of
+    classes: tuple[
+        int, ...
+    ] = ()  # the values of an nnU-Net label map that it is made of
     volume_range_cc: tuple[float, float] | None = None
     low_confidence: float | None = None  # below this, the planner is told
     landmark_confidence: float | None = None  # from this, it vouches for the anatomy
@@ -55,7 +57,9 @@ class Region(Part):
 class NnUNetRecipe(Part):
     """How a published model's own tool prepares an image, and reads the network's outputs."""
 
-    orientation: str  # where the x, y and z axes of its training files point, such as RAS
+    orientation: (
+        str  # where the x, y and z axes of its training files point, such as RAS
+    )
     transpose: Ints = (0, 1, 2)
     # Done before nnU-Net's own steps: to the model's spacing, with the corner voxels kept in
     # place, and truncated to integers.
@@ -66,7 +70,9 @@ class NnUNetRecipe(Part):
     separate_z: bool | None = None
     is_2d: bool = False
     outputs: int
-    region_classes: tuple[int, ...] = ()  # the class that each output paints; else, the argmax
+    region_classes: tuple[
+        int, ...
+    ] = ()  # the class that each output paints; else, the argmax
 
 
 class Provenance(Part):
@@ -115,4 +121,6 @@ class Manifest(Part):
         return self.nnunet.outputs if self.nnunet else len(self.labels)
 
     def label(self, name: str) -> Label:
-        return next(label for label in self.labels if label.name.lower() == name.lower())
+        return next(
+            label for label in self.labels if label.name.lower() == name.lower()
+        )

@@ -20,7 +20,10 @@ class InstanceNorm(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.weight, self.bias = (
+            nn.Parameter(torch.ones(width)),
+            nn.Parameter(torch.zeros(width)),
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         batch, width, depth, rows, columns = features.shape
@@ -34,12 +37,17 @@ class InstanceNorm(nn.Module):
 
         mean = along_line(per_channel(lines.sum(1, dtype=torch.float32)))
         step = (
-            lines.shape[1] if lines.is_cuda else max(1, _STATISTICS_VALUES // lines[:, 0].numel())
+            lines.shape[1]
+            if lines.is_cuda
+            else max(1, _STATISTICS_VALUES // lines[:, 0].numel())
         )
         squares = [
-            part.sub_(mean).float().square().sum(1) for part in torch.split(lines, step, dim=1)
+            part.sub_(mean).float().square().sum(1)
+            for part in torch.split(lines, step, dim=1)
         ]
-        scale = self.weight * torch.rsqrt(per_channel(torch.stack(squares).sum(0)) + 1e-5)
+        scale = self.weight * torch.rsqrt(
+            per_channel(torch.stack(squares).sum(0)) + 1e-5
+        )
         torch.addcmul(along_line(self.bias[None]), lines, along_line(scale), out=lines)
         return features
 
@@ -48,42 +56,64 @@ class Conv(nn.Module):
     """Convolution and normalisation, over one tensor or several side by side."""
 
     def __init__(
-        self, manifest: Manifest, inputs: int, width: int, kernel: Ints, stride: Ints = NO_STRIDE
+        self,
+        manifest: Manifest,
+        inputs: int,
+        width: int,
+        kernel: Ints,
+        stride: Ints = NO_STRIDE,
     ) -> None:
         super().__init__()
         z, y, x = (size // 2 for size in kernel)
         # The normalisation would take a bias away again.
         self.conv = nn.Conv3d(inputs, width, kernel, stride, (z, y, x), bias=False)
-        self.norm = nn.BatchNorm3d(width) if manifest.norm == "batch" else InstanceNorm(width)
+        self.norm = (
+            nn.BatchNorm3d(width) if manifest.norm == "batch" else InstanceNorm(width)
+        )
         self._slope = manifest.negative_slope
 
     def forward(self, *parts: Tensor) -> Tensor:
         return leaky_relu_(self.linear(*parts), self._slope)
 
     def linear(self, *parts: Tensor) -> Tensor:
-        if self.conv.stride == NO_STRIDE and winograd.pays_off(parts[0], self.conv.weight):
+        if self.conv.stride == NO_STRIDE and winograd.pays_off(
+            parts[0], self.conv.weight
+        ):
             features = winograd.convolve(list(parts), self.conv.weight)
         else:
-            features = self.conv(torch.cat(parts, dim=1) if len(parts) > 1 else parts[0])
-        normalised: Tensor = self.norm(features.contiguous(memory_format=torch.channels_last_3d))
+            features = self.conv(
+                torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+            )
+        normalised: Tensor = self.norm(
+            features.contiguous(memory_format=torch.channels_last_3d)
+        )
         return normalised
 
 
 class Residual(nn.Module):
     def __init__(
-        self, manifest: Manifest, inputs: int, width: int, kernel: Ints, stride: Ints = NO_STRIDE
+        self,
+        manifest: Manifest,
+        inputs: int,
+        width: int,
+        kernel: Ints,
+        stride: Ints = NO_STRIDE,
     ) -> None:
         super().__init__()
         self.first = Conv(manifest, inputs, width, kernel, stride)
         self.second = Conv(manifest, width, width, kernel)
         self.pool = nn.Identity() if stride == NO_STRIDE else nn.AvgPool3d(stride)
-        self.project = None if inputs == width else Conv(manifest, inputs, width, (1, 1, 1))
+        self.project = (
+            None if inputs == width else Conv(manifest, inputs, width, (1, 1, 1))
+        )
         self._slope = manifest.negative_slope
 
     def forward(self, features: Tensor) -> Tensor:
         shortcut = self.pool(features)
         shortcut = self.project.linear(shortcut) if self.project else shortcut
-        return leaky_relu_(self.second.linear(self.first(features)).add_(shortcut), self._slope)
+        return leaky_relu_(
+            self.second.linear(self.first(features)).add_(shortcut), self._slope
+        )
 
 
 class UNet(nn.Module):
@@ -104,7 +134,10 @@ class UNet(nn.Module):
             first = block(manifest, inputs, stage.width, stage.kernel, stage.stride)
             inputs, more = stage.width, range(stage.encoder_depth - 1)
             self.encoder.append(
-                nn.Sequential(first, *(block(manifest, inputs, inputs, stage.kernel) for _ in more))
+                nn.Sequential(
+                    first,
+                    *(block(manifest, inputs, inputs, stage.kernel) for _ in more),
+                )
             )
         upwards = list(pairwise(reversed(stages)))
         self.upsample = nn.ModuleList(
@@ -113,7 +146,9 @@ class UNet(nn.Module):
         )
         self.decoder = nn.ModuleList(
             nn.ModuleList(
-                Conv(manifest, high.width * (1 if depth else 2), high.width, high.kernel)
+                Conv(
+                    manifest, high.width * (1 if depth else 2), high.width, high.kernel
+                )
                 for depth in range(high.decoder_depth)
             )
             for _, high in upwards
@@ -143,5 +178,7 @@ class UNet(nn.Module):
 
 def input_channels(values: Tensor, manifest: Manifest) -> Tensor:
     """(..., z, y, x) values to the network's (..., channels, z, y, x)."""
-    channels = [(values.clamp(w.low, w.high) - w.mean) / w.std for w in manifest.windows]
+    channels = [
+        (values.clamp(w.low, w.high) - w.mean) / w.std for w in manifest.windows
+    ]
     return torch.stack(channels or [values], dim=-4)

@@ -12,7 +12,9 @@ from contour_node.models.manifest import Manifest
 from contour_node.models.network import UNet
 
 
-def save_model(folder: Path, manifest: Manifest, folds: list[dict[str, Tensor]]) -> Model:
+def save_model(
+    folder: Path, manifest: Manifest, folds: list[dict[str, Tensor]]
+) -> Model:
     """The manifest comes last, so a model that is half written is never taken for installed."""
     tensors = {
         f"{n}.{name}": w.contiguous().cpu()
@@ -21,7 +23,9 @@ def save_model(folder: Path, manifest: Manifest, folds: list[dict[str, Tensor]])
     }
     content = safetensors.torch.save(tensors)
     digest = hashlib.sha256(content).hexdigest()
-    manifest = manifest.model_copy(update={"weights_sha256": digest, "folds": len(folds)})
+    manifest = manifest.model_copy(
+        update={"weights_sha256": digest, "folds": len(folds)}
+    )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST_FILE).unlink(missing_ok=True)
     (folder / WEIGHTS_FILE).write_bytes(content)
@@ -34,12 +38,18 @@ def load_networks(model: Model) -> list[UNet]:
     path = model.folder / WEIGHTS_FILE
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != model.manifest.weights_sha256:
-        raise ContourNodeError(f"{path} does not match its manifest's hash: install it again.")
+        raise ContourNodeError(
+            f"{path} does not match its manifest's hash: install it again."
+        )
     tensors = safetensors.torch.load(content)
     return [
         network_from(
             model.manifest,
-            {k.removeprefix(f"{n}."): w for k, w in tensors.items() if k.startswith(f"{n}.")},
+            {
+                k.removeprefix(f"{n}."): w
+                for k, w in tensors.items()
+                if k.startswith(f"{n}.")
+            },
         )
         for n in range(model.manifest.folds)
     ]

@@ -26,9 +26,20 @@ _OUTPUT_TRANSFORM = torch.tensor(_powers(_OUTPUTS).T, dtype=torch.float32)
 
 
 def pays_off(features: Tensor, weight: Tensor) -> bool:
-    is_plain_cpu = features.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    is_large = weight.shape[1] >= 32 and features.shape[2] >= 12 and features[0].numel() >= 2**19
-    return is_plain_cpu and not torch.is_grad_enabled() and weight.shape[2] == 3 and is_large
+    is_plain_cpu = features.device.type == "cpu" and not torch.is_autocast_enabled(
+        "cpu"
+    )
+    is_large = (
+        weight.shape[1] >= 32
+        and features.shape[2] >= 12
+        and features[0].numel() >= 2**19
+    )
+    return (
+        is_plain_cpu
+        and not torch.is_grad_enabled()
+        and weight.shape[2] == 3
+        and is_large
+    )
 
 
 def convolve(parts: list[Tensor], weight: Tensor) -> Tensor:
@@ -39,15 +50,21 @@ def convolve(parts: list[Tensor], weight: Tensor) -> Tensor:
     result = weight.new_empty(batch, blocks * _OUTPUTS, rows, columns, len(weight))
     step = max(1, _CHUNK_BYTES // (4 * _INPUTS * rows * columns * weight.shape[1]))
     widths = [part.shape[1] for part in parts]
-    own_kernels = [own.contiguous().movedim(-1, 2) for own in torch.split(kernels, widths, dim=-1)]
+    own_kernels = [
+        own.contiguous().movedim(-1, 2) for own in torch.split(kernels, widths, dim=-1)
+    ]
     for sample, target in enumerate(result):
         for first in range(0, blocks, step):
             chunk = range(first, min(first + step, blocks))
             products = weight.new_empty(_INPUTS, len(chunk), rows, columns, len(weight))
-            for number, (part, kernel) in enumerate(zip(parts, own_kernels, strict=True)):
+            for number, (part, kernel) in enumerate(
+                zip(parts, own_kernels, strict=True)
+            ):
                 planes = _transform_input(part[sample].movedim(0, -1), chunk)
                 for plane, own, product in zip(planes, kernel, products, strict=True):
-                    convolved = conv2d(plane.movedim(-1, 1), own, padding="same").movedim(1, -1)
+                    convolved = conv2d(
+                        plane.movedim(-1, 1), own, padding="same"
+                    ).movedim(1, -1)
                     (product.add_ if number else product.copy_)(convolved)
             for product, block in zip(products.unbind(1), chunk, strict=True):
                 output = target[block * _OUTPUTS : (block + 1) * _OUTPUTS]

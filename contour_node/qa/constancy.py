@@ -14,13 +14,21 @@ TEMPLATE = "head-neck"
 
 
 def check_constancy(
-    settings: Settings, store: Store, pipeline: Pipeline, owner: str, accept: bool = False
+    settings: Settings,
+    store: Store,
+    pipeline: Pipeline,
+    owner: str,
+    accept: bool = False,
 ) -> str:
     """What differs from this machine's first run, or its last accepted one; empty if nothing."""
     try:
-        result = pipeline.contour(Series(average_head(), [], []), settings.template(TEMPLATE))
+        result = pipeline.contour(
+            Series(average_head(), [], []), settings.template(TEMPLATE)
+        )
     except HoldError as error:
-        problem = f"The constancy test of {owner} failed, as the demo head was held. {error}"
+        problem = (
+            f"The constancy test of {owner} failed, as the demo head was held. {error}"
+        )
         store.alert(problem)
         return problem
     found = {
@@ -33,7 +41,9 @@ def check_constancy(
     if accept or not baseline:
         replace_file(path, [json.dumps(found).encode()])
         baseline = found
-    changed = sorted(name for name in {*found, *baseline} if found.get(name) != baseline.get(name))
+    changed = sorted(
+        name for name in {*found, *baseline} if found.get(name) != baseline.get(name)
+    )
     if changed:
         names = ", ".join(changed)
         problem = f"The constancy test of {owner} differs from its baseline in {names}."

@@ -33,10 +33,18 @@ class Chart:
 
     @property
     def alerts(self) -> list[str]:
-        return [f"The editing of {self.title} has shifted."] if has_shifted(self.dice) else []
+        return (
+            [f"The editing of {self.title} has shifted."]
+            if has_shifted(self.dice)
+            else []
+        )
 
     def row(self) -> dict[str, Any]:
-        about = {"structure": self.structure, "model": self.model, "scanner": self.scanner}
+        about = {
+            "structure": self.structure,
+            "model": self.model,
+            "scanner": self.scanner,
+        }
         counts = Counter(self.verdicts)
         return (
             about
@@ -49,7 +57,10 @@ def has_shifted(dice: Sequence[float]) -> bool:
     """By ranks, since Dice is far from normal: many cases are untouched, and a few are redrawn."""
     if len(dice) < BASELINE + RECENT or len(set(dice)) == 1:
         return False
-    return bool(mannwhitneyu(dice[:-RECENT], dice[-RECENT:], method="asymptotic").pvalue < SHIFT_P)
+    return bool(
+        mannwhitneyu(dice[:-RECENT], dice[-RECENT:], method="asymptotic").pvalue
+        < SHIFT_P
+    )
 
 
 def unedited_alerts(was_edited: Sequence[bool]) -> list[str]:

@@ -48,7 +48,9 @@ def _try_to_review(store: Store, path: Path, aliases: Aliases) -> None:
     if len(earlier_tries) >= MAX_TRIES:
         aside = path.parent / "set-aside" / f"{name}.dcm"
         aside.parent.mkdir(exist_ok=True)
-        store.alert(f"A returned structure set could not be reviewed, and is kept as {aside}.")
+        store.alert(
+            f"A returned structure set could not be reviewed, and is kept as {aside}."
+        )
         path.rename(aside)
         return
     trying = path.rename(path.with_stem(f"{path.stem}.tried"))
@@ -70,18 +72,28 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
     job, sent_path = _sent_for(store, returned)
     approved = Drawing.read(path)
     # With ours as the reference, all that we sent gets a row, and a removed one is a miss.
-    comparisons = compare(approved, Drawing.read(sent_path), Options(aliases, UNTOUCHED_MM))
+    comparisons = compare(
+        approved, Drawing.read(sent_path), Options(aliases, UNTOUCHED_MM)
+    )
     with store.writing() as transaction:
         transaction.lock_series(job.series_id)
         job = transaction.session.get_one(Job, job.id)
         before = charts_and_alerts(transaction.session)[1]
         transaction.session.execute(delete(Review).filter_by(job_id=job.id))
         verdicts = []
-        sent = {name: each["made_by"] for name, each in job.structures.items() if each["volume_cc"]}
-        for (structure, model), comparison in zip(sent.items(), comparisons, strict=True):
+        sent = {
+            name: each["made_by"]
+            for name, each in job.structures.items()
+            if each["volume_cc"]
+        }
+        for (structure, model), comparison in zip(
+            sent.items(), comparisons, strict=True
+        ):
             scores, verdict = comparison.agreement, _verdict(comparison.agreement)
             dice = 1.0 if verdict == "accepted" else scores.dice
-            distance_mm = scores.hausdorff_mm if math.isfinite(scores.hausdorff_mm) else None
+            distance_mm = (
+                scores.hausdorff_mm if math.isfinite(scores.hausdorff_mm) else None
+            )
             about = {
                 "structure": structure,
                 "model": model,
@@ -92,7 +104,9 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
                 Review(job_id=job.id, dice=dice, hausdorff_mm=distance_mm, **about)
             )
             verdicts.append(f"{structure}:{verdict}:{dice:.2f}")
-        transaction.record("reviewed", job, rtstruct_uid=returned.uid, structures=verdicts)
+        transaction.record(
+            "reviewed", job, rtstruct_uid=returned.uid, structures=verdicts
+        )
         for alert in charts_and_alerts(transaction.session)[1]:
             if alert not in before:
                 transaction.alert(alert)
@@ -101,7 +115,9 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
 def _sent_for(store: Store, returned: Image) -> tuple[Job, Path]:
     if returned.text("ApprovalStatus") == "REJECTED":
         raise _UnpairedError(f"The structure set {returned.uid} is marked as rejected.")
-    in_frame = select(Job).filter_by(frame_of_reference_uid=frame_of_reference(returned))
+    in_frame = select(Job).filter_by(
+        frame_of_reference_uid=frame_of_reference(returned)
+    )
     with store.reading() as session:
         named = named_series(returned)
         pairs = [
@@ -111,12 +127,20 @@ def _sent_for(store: Store, returned: Image) -> tuple[Job, Path]:
             if delivery.state == State.DELIVERED
             and job.patient_id == filed_text(returned.header, "PatientID")
         ]
-        pairs = [(job, delivery) for job, delivery in pairs if job.series.uid in named or not named]
+        pairs = [
+            (job, delivery)
+            for job, delivery in pairs
+            if job.series.uid in named or not named
+        ]
         if len({job.series_id for job, _ in pairs}) != 1:
-            raise _UnpairedError(f"The structure set {returned.uid} fits no single result of ours.")
+            raise _UnpairedError(
+                f"The structure set {returned.uid} fits no single result of ours."
+            )
         is_ours = any(delivery.rtstruct_uid == returned.uid for _, delivery in pairs)
         if is_ours and returned.text("ApprovalStatus") != "APPROVED":
-            raise _UnpairedError(f"The structure set {returned.uid} is our own, as it was sent.")
+            raise _UnpairedError(
+                f"The structure set {returned.uid} is our own, as it was sent."
+            )
         job, delivery = pairs[-1]
         return job, store.spool.result(job.series.key, delivery.rtstruct.name)
 

@@ -15,7 +15,12 @@ TEMPLATE = "phantom"
 def send_phantoms(settings: Settings, calling_ae: str) -> list[str]:
     """Returns the patient IDs. The images also go to each destination that would not get them."""
     route = next(
-        (r for r in settings.routes if r.keys.template == TEMPLATE and r.keys.called_ae), None
+        (
+            r
+            for r in settings.routes
+            if r.keys.template == TEMPLATE and r.keys.called_ae
+        ),
+        None,
     )
     if route is None:
         raise ContourNodeError(

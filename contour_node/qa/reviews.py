@@ -20,7 +20,9 @@ def charts_and_alerts(session: Session) -> tuple[list[Chart], list[str]]:
         Review.verdict,
         Review.job_id,
     )
-    rows = session.execute(select(*columns).order_by(Review.id.desc()).limit(WINDOW)).all()
+    rows = session.execute(
+        select(*columns).order_by(Review.id.desc()).limit(WINDOW)
+    ).all()
     charts: dict[tuple[str, str, str], Chart] = {}
     was_edited: dict[int, bool] = defaultdict(bool)
     for structure, model, scanner, dice, verdict, job_id in reversed(rows):

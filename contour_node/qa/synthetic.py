@@ -37,7 +37,9 @@ def average_head() -> Volume:
     """The mean of the head-neck model's aligned training scans, on 1 mm pixels."""
     with np.load(BUNDLED / "models" / "head-neck" / "average_head.npz") as stored:
         hu, step_mm = stored["hu_zyx"].astype(np.float32), float(stored["spacing_mm"])
-    hu = np.stack([ndimage.zoom(plane, step_mm, grid_mode=True, mode="nearest") for plane in hu])
+    hu = np.stack(
+        [ndimage.zoom(plane, step_mm, grid_mode=True, mode="nearest") for plane in hu]
+    )
     return Volume(hu, Geometry.regular(hu.shape, (step_mm, 1, 1)), "CT")
 
 
@@ -53,6 +55,8 @@ def block_phantom(position: str) -> Volume:
     )
     hu = np.full(grid.shape, AIR_HU, dtype=np.float32)
     for block in PHANTOM.values():
-        corners = grid.to_index(block.centre_lps + np.outer((-0.5, 0.5), block.sides_mm))
+        corners = grid.to_index(
+            block.centre_lps + np.outer((-0.5, 0.5), block.sides_mm)
+        )
         hu[tuple(map(slice, *np.ceil(np.sort(corners, axis=0)).astype(int)))] = block.hu
     return Volume(hu, grid, "CT")

@@ -61,14 +61,18 @@ class Alerter:
     def _note_conditions(self, conditions: dict[str, str]) -> None:
         """A condition alerts when it begins, and again only after it has ended."""
         with self._store.writing() as transaction:
-            lasting = transaction.session.scalars(select(Alert).where(Alert.condition > "")).all()
+            lasting = transaction.session.scalars(
+                select(Alert).where(Alert.condition > "")
+            ).all()
             for alert in lasting:
                 if conditions.pop(alert.condition, None) is None:
                     alert.condition = ""
             for condition, text in conditions.items():
                 transaction.alert(text, condition=condition)
             if self._told_of_failure is not None:
-                transaction.alert("The queue could not be written for a time, and now it can.")
+                transaction.alert(
+                    "The queue could not be written for a time, and now it can."
+                )
         self._told_of_failure = None
 
     def _dispatch(self, settings: Settings) -> None:
@@ -77,15 +81,23 @@ class Alerter:
         if not senders:
             return
         with self._store.reading() as session:
-            alerts = session.scalars(select(Alert).where(Alert.is_open).order_by(Alert.id)).all()
+            alerts = session.scalars(
+                select(Alert).where(Alert.is_open).order_by(Alert.id)
+            ).all()
         for name, send in senders.items():
-            untold = [each for each in alerts if name not in (*each.told, *self._told[each.id])]
+            untold = [
+                each
+                for each in alerts
+                if name not in (*each.told, *self._told[each.id])
+            ]
             untold = untold[:_BATCH]
             if untold and _is_sent(send, "\n".join(alert.text for alert in untold)):
                 for alert in untold:
                     self._told[alert.id].add(name)
         with self._store.writing() as transaction:
-            for alert in transaction.session.scalars(select(Alert).where(Alert.is_open)):
+            for alert in transaction.session.scalars(
+                select(Alert).where(Alert.is_open)
+            ):
                 alert.told = sorted({*alert.told, *self._told[alert.id]})
                 alert.is_open = not senders.keys() <= set(alert.told)
         self._told.clear()

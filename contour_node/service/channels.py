@@ -53,4 +53,6 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 def _post(url: str, text: str) -> None:
     body = json.dumps({"text": text}).encode()
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-    urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+    urllib.request.build_opener(_NoRedirects).open(
+        request, timeout=_TIMEOUT_SECONDS
+    ).close()

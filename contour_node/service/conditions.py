@@ -16,7 +16,9 @@ def disk_condition(store: Store, settings: Settings) -> dict[str, str]:
     if free < max(reserve, 0.001):
         return {"disk full": "The disk is full, so images are refused."}
     if free < 2 * reserve:
-        return {"disk": f"The disk has {free:.1f} GB free, and will soon refuse images."}
+        return {
+            "disk": f"The disk has {free:.1f} GB free, and will soon refuse images."
+        }
     return {}
 
 
@@ -32,9 +34,13 @@ def conditions_now(store: Store, settings: Settings) -> dict[str, str]:
     }
     age_of, overdue_seconds = _ages(store)
     if age_of.get(State.RUNNING, 0) > stuck_minutes * 60:
-        found["stuck"] = f"A worker has been on one job for over {stuck_minutes:g} minutes."
+        found["stuck"] = (
+            f"A worker has been on one job for over {stuck_minutes:g} minutes."
+        )
     if overdue_seconds > stuck_minutes * 60:
-        found["stuck series"] = f"A series has been arriving for over {stuck_minutes:g} minutes."
+        found["stuck series"] = (
+            f"A series has been arriving for over {stuck_minutes:g} minutes."
+        )
     for role, state, what in (
         ("listener", State.RECEIVING, "Series"),
         ("worker", State.QUEUED, "Jobs"),
@@ -53,9 +59,15 @@ def _ages(store: Store) -> tuple[dict[State, float], float]:
     """In seconds: of the oldest job in each open state, and of the slowest series."""
     now = store.clock.steady()
     open_states = (State.RECEIVING, State.QUEUED, State.RUNNING, State.SENDING)
-    oldest = select(Job.state, func.min(Job.updated_at)).where(Job.state.in_(open_states))
+    oldest = select(Job.state, func.min(Job.updated_at)).where(
+        Job.state.in_(open_states)
+    )
     with store.reading() as session:
-        age_of = {state: now - at for state, at in session.execute(oldest.group_by(Job.state))}
+        age_of = {
+            state: now - at for state, at in session.execute(oldest.group_by(Job.state))
+        }
         opened_at = session.scalar(select(func.min(TransferRow.began_at)))
-        due_at = session.scalar(select(func.min(SeriesRow.due_at)).where(SeriesRow.due_at > 0))
+        due_at = session.scalar(
+            select(func.min(SeriesRow.due_at)).where(SeriesRow.due_at > 0)
+        )
     return age_of, now - min(opened_at or now, due_at or now)

@@ -21,9 +21,15 @@ def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     for name in dict.fromkeys(route.keys.template for route in settings.routes):
         yield f"template {name}", partial(_template, settings, pipeline, name)
     if settings.node.tls:
-        yield "tls", lambda: tls_context(settings, ssl.PROTOCOL_TLS_SERVER).minimum_version.name
+        yield (
+            "tls",
+            lambda: tls_context(settings, ssl.PROTOCOL_TLS_SERVER).minimum_version.name,
+        )
     if settings.node.database:
-        yield "database", lambda: str(open_database(settings.data_dir, settings.node.database).url)
+        yield (
+            "database",
+            lambda: str(open_database(settings.data_dir, settings.node.database).url),
+        )
     yield "disk", partial(_disk, settings)
     for destination in settings.destinations.values():
         yield f"destination {destination.name}", partial(_echo, settings, destination)
@@ -36,12 +42,18 @@ def _template(settings: Settings, pipeline: Pipeline, name: str) -> str:
 
 
 def _disk(settings: Settings) -> str:
-    folder = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.exists())
+    folder = next(
+        path
+        for path in (settings.data_dir, *settings.data_dir.parents)
+        if path.exists()
+    )
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise ContourNodeError(f"{folder} is not a folder that this user can write to")
     free_gb = shutil.disk_usage(folder).free / 1e9
     if free_gb < settings.node.min_free_gb:
-        raise ContourNodeError(f"{free_gb:.1f} GB free in {folder}, which is below min_free_gb")
+        raise ContourNodeError(
+            f"{free_gb:.1f} GB free in {folder}, which is below min_free_gb"
+        )
     return f"{free_gb:.0f} GB free for {settings.data_dir}"
 
 

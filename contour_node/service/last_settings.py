@@ -18,7 +18,9 @@ def keep(settings: Settings, role: str) -> None:
     """After a reload was refused."""
     assert settings.file is not None
     path = _path_for(settings.file, role)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the settings may hold secrets
+    path.parent.mkdir(
+        mode=0o700, parents=True, exist_ok=True
+    )  # the settings may hold secrets
     replace_file(path, [json.dumps(settings.texts).encode()])
 
 
@@ -43,7 +45,9 @@ def load_for_role(config: Path, role: str) -> tuple[Settings, bool]:
     if not os.access(path, os.F_OK):
         return load_settings(config, to_serve=True), False
     try:
-        last_good = load_settings(config, to_serve=True, texts=json.loads(path.read_bytes()))
+        last_good = load_settings(
+            config, to_serve=True, texts=json.loads(path.read_bytes())
+        )
     except ConfigError:  # one of their models is gone, say
         return load_settings(config, to_serve=True), False
     try:

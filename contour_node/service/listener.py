@@ -25,7 +25,12 @@ from contour_node.network.dimse.incoming import Incoming
 from contour_node.network.dimse.reception import OUT_OF_RESOURCES, SUCCESS, Reception
 from contour_node.network.dimse.transport import Server, make_entity, tls_context
 from contour_node.service.alerts import Alerter
-from contour_node.service.role import ALERT_SECONDS, HEARTBEAT_SECONDS, POLL_SECONDS, Role
+from contour_node.service.role import (
+    ALERT_SECONDS,
+    HEARTBEAT_SECONDS,
+    POLL_SECONDS,
+    Role,
+)
 from contour_node.store.states import Sign
 from contour_node.store.store import Store
 from contour_node.workflow.intake import Intake
@@ -52,7 +57,8 @@ class Listener(Role):
         self.every(POLL_SECONDS, lambda: self.settling.settle(self.settings))
         self.every(HEARTBEAT_SECONDS, self.tend_transfers)
         self.every(
-            _RETENTION_SECONDS, lambda: delete_old_images(store, self.settings.node.keep_days)
+            _RETENTION_SECONDS,
+            lambda: delete_old_images(store, self.settings.node.keep_days),
         )
         self.every(ALERT_SECONDS, lambda: alerter.tend(self.settings))
 
@@ -91,7 +97,9 @@ class Listener(Role):
         try:
             server = entity.make_server(
                 (node.bind, node.port),
-                ssl_context=tls_context(settings, ssl.PROTOCOL_TLS_SERVER) if node.tls else None,
+                ssl_context=tls_context(settings, ssl.PROTOCOL_TLS_SERVER)
+                if node.tls
+                else None,
                 server_class=Server,
                 on_tls_refusal=lambda host, why: self.store.record(
                     "refused", peer=host, reason=f"TLS: {why}"
@@ -107,7 +115,9 @@ class Listener(Role):
             )
         except OSError as error:
             where = f"{node.bind}:{node.port}"
-            raise ContourNodeError(f"Cannot listen on {where}: {error.strerror}.") from error
+            raise ContourNodeError(
+                f"Cannot listen on {where}: {error.strerror}."
+            ) from error
         return cast("Server", server)
 
     def _on_request(self, event: evt.Event) -> None:
@@ -123,7 +133,10 @@ class Listener(Role):
         source = admission.source_for(settings, peer.calling_ae, peer.host)
         objection = admission.objection(settings, peer, source)
         if not objection and len(self._receptions) >= MAX_ASSOCIATIONS:
-            objection = admission.TOO_BUSY, f"{MAX_ASSOCIATIONS} associations are open already."
+            objection = (
+                admission.TOO_BUSY,
+                f"{MAX_ASSOCIATIONS} associations are open already.",
+            )
         if objection:
             codes, reason = objection
             self._note_refusal(peer, reason, offers_images)
@@ -131,20 +144,26 @@ class Listener(Role):
             association.kill()
             return
         if admission.offers_undecodable_images(proposed):
-            self._note_refusal(peer, "It offers images in no syntax that can be decoded.", True)
+            self._note_refusal(
+                peer, "It offers images in no syntax that can be decoded.", True
+            )
         self.server.admit(association)
         association.acceptor.supported_contexts = admission.contexts_for(proposed)
         count_source = source if source and settings.sources[source].query_port else ""
         expected = None
         if offers_images:
-            expected = self.intake.backlog.expect(peer, lambda: bool(association.dimse.message))
+            expected = self.intake.backlog.expect(
+                peer, lambda: bool(association.dimse.message)
+            )
         reception = Reception(self.intake, peer, settings.node, expected, count_source)
         self._receptions[association] = reception
 
     def _note_refusal(self, peer: Peer, reason: str, costs_images: bool) -> None:
         if costs_images:
             self.intake.report_stray(peer, Lost(Sign.INTERRUPTED))
-        self.intake.record("refused", peer=peer, called_ae=peer.called_ae, reason=reason)
+        self.intake.record(
+            "refused", peer=peer, called_ae=peer.called_ae, reason=reason
+        )
 
     def _on_echo(self, event: evt.Event) -> int:
         if reception := self._receptions.get(event.assoc):

@@ -12,7 +12,9 @@ from contour_node.workflow.outbox import UNKNOWN_DESTINATION
 from contour_node.workflow.work import Claim
 
 
-def pack(result: StructureSet, claim: Claim, settings: Settings, spool: Spool) -> list[Delivery]:
+def pack(
+    result: StructureSet, claim: Claim, settings: Settings, spool: Spool
+) -> list[Delivery]:
     """The files are stored now, so that every attempt sends the same bytes."""
     files = _Files(result, spool, claim.key)
     deliveries = []
@@ -20,9 +22,13 @@ def pack(result: StructureSet, claim: Claim, settings: Settings, spool: Spool) -
         destination = settings.destinations.get(name)
         if destination is None:
             reason = UNKNOWN_DESTINATION.format(name)
-            deliveries.append(Delivery(destination=name, state=State.FAILED, reason=reason))
+            deliveries.append(
+                Delivery(destination=name, state=State.FAILED, reason=reason)
+            )
         elif reason := _off_axial_objection(result, destination):
-            deliveries.append(Delivery(destination=name, state=State.HELD, reason=reason))
+            deliveries.append(
+                Delivery(destination=name, state=State.HELD, reason=reason)
+            )
         else:
             deliveries.append(_delivery_to(destination, claim, files))
     return deliveries
@@ -39,7 +45,9 @@ class _Files:
     def rtstruct(self, dialect: Dialect, replaces_uid: str) -> tuple[str, str]:
         """Its UID and its file's name."""
         if (dialect, replaces_uid) not in self._rtstructs:
-            encoded = write_rtstruct(replace(self._result, replaces_uid=replaces_uid), dialect)
+            encoded = write_rtstruct(
+                replace(self._result, replaces_uid=replaces_uid), dialect
+            )
             name = self._spool.add_result(self._key, encoded.content)
             self._rtstructs[dialect, replaces_uid] = encoded.uid, name
         return self._rtstructs[dialect, replaces_uid]
@@ -56,16 +64,24 @@ class _Files:
 
 
 def _delivery_to(destination: Destination, claim: Claim, files: _Files) -> Delivery:
-    uid, name = files.rtstruct(destination.dialect, claim.replaces.get(destination.name, ""))
+    uid, name = files.rtstruct(
+        destination.dialect, claim.replaces.get(destination.name, "")
+    )
     objects = []
     if destination.keys.forward_images:
-        objects += [OutgoingRow(kind=Kind.IMAGE, name=key_in(path.name)) for path in claim.images]
+        objects += [
+            OutgoingRow(kind=Kind.IMAGE, name=key_in(path.name))
+            for path in claim.images
+        ]
     objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name=name))
     if destination.keys.seg:
         names = files.segmentations(destination.dialect)
         objects += [OutgoingRow(kind=Kind.SEG, name=each) for each in names]
     return Delivery(
-        destination=destination.name, state=State.SENDING, rtstruct_uid=uid, objects=objects
+        destination=destination.name,
+        state=State.SENDING,
+        rtstruct_uid=uid,
+        objects=objects,
     )
 
 

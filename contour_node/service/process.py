@@ -19,7 +19,12 @@ from contour_node.errors import ContourNodeError
 from contour_node.service import last_settings
 from contour_node.service.alerts import Alerter
 from contour_node.service.role import HEARTBEAT_SECONDS, Role
-from contour_node.store.presence import identity, report_alive, report_started, report_stopped
+from contour_node.store.presence import (
+    identity,
+    report_alive,
+    report_started,
+    report_stopped,
+)
 from contour_node.store.store import PRIVATE_UMASK, Store, open_store
 from contour_node.workflow.operations import record_settings
 
@@ -48,8 +53,13 @@ def on_signals(numbers: Iterable[int], act: Callable[[], object]) -> None:
 
 def tell_systemd(state: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
-            channel.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+        with (
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel,
+            suppress(OSError),
+        ):
+            channel.sendto(
+                state.encode(), "\0" + address[1:] if address[0] == "@" else address
+            )
 
 
 def reread(settings: Settings, store: Store, who: str) -> Settings | None:
@@ -60,15 +70,21 @@ def reread(settings: Settings, store: Store, who: str) -> Settings | None:
         _log.error("The settings stay as they were:\n%s", error)
         with store.writing() as transaction:
             transaction.record("unchanged", role=who, reason=error)
-            transaction.notify(f"The settings were not reloaded by {who}: see the audit log.")
+            transaction.notify(
+                f"The settings were not reloaded by {who}: see the audit log."
+            )
         return None
     record_settings(store, new.digest, __version__)
     return new
 
 
-def run_role(config: Path, name: str, kind: RoleType, given: Settings | None = None) -> None:
+def run_role(
+    config: Path, name: str, kind: RoleType, given: Settings | None = None
+) -> None:
     """With settings that the supervisor has `given`, or else with those of the file."""
-    settings, is_behind = (given, False) if given else last_settings.load_for_role(config, name)
+    settings, is_behind = (
+        (given, False) if given else last_settings.load_for_role(config, name)
+    )
     prepare_process(name)
     store = open_store(settings)
     _wait_until_writable(store, settings)
@@ -95,7 +111,9 @@ def run_role(config: Path, name: str, kind: RoleType, given: Settings | None = N
         record_settings(store, settings.digest, __version__)
         store.record("started", role=owner)
         if is_behind:
-            store.alert(f"{owner} has started on its last good settings: mend {config.name}.")
+            store.alert(
+                f"{owner} has started on its last good settings: mend {config.name}."
+            )
         # pynetdicom collects garbage every few seconds, and would go through all that was imported.
         gc.freeze()
         tell_systemd("READY=1")

@@ -25,7 +25,8 @@ class Role(ABC):
         self._threads: list[threading.Thread] = []
         self.sweeps = Sweeps(store.clock)
         self.every(
-            2 * POLL_SECONDS, lambda: export_audit(store, self.settings.node.audit_file_mb * 1e6)
+            2 * POLL_SECONDS,
+            lambda: export_audit(store, self.settings.node.audit_file_mb * 1e6),
         )
 
     def every(self, seconds: float, sweep: Callable[[], object]) -> None:
@@ -48,7 +49,9 @@ class Role(ABC):
 
     def keep_doing(self, step: Callable[[], bool]) -> None:
         """In a thread of its own, until stopped. A step says whether it found anything to do."""
-        self._threads.append(threading.Thread(target=self._repeat, args=(step,), daemon=True))
+        self._threads.append(
+            threading.Thread(target=self._repeat, args=(step,), daemon=True)
+        )
         self._threads[-1].start()
 
     def wait_until_stopped(self) -> None:

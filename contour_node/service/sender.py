@@ -58,8 +58,13 @@ class Sender(Role):
         return True
 
     @contextmanager
-    def _connect(self, destination: Destination, paths: Sequence[Path]) -> Iterator[Send]:
-        caller, contexts = client.Caller.of(self.settings), client.storage_contexts(paths)
+    def _connect(
+        self, destination: Destination, paths: Sequence[Path]
+    ) -> Iterator[Send]:
+        caller, contexts = (
+            client.Caller.of(self.settings),
+            client.storage_contexts(paths),
+        )
         with client.associate(caller, destination.keys, contexts) as association:
             yield partial(client.offer, association)
 

@@ -15,7 +15,12 @@ from pathlib import Path
 from contour_node import module_command
 from contour_node.config.settings import Settings
 from contour_node.errors import REFUSED, ContourNodeError
-from contour_node.service.process import STOP_SIGNALS, on_signals, prepare_process, reread
+from contour_node.service.process import (
+    STOP_SIGNALS,
+    on_signals,
+    prepare_process,
+    reread,
+)
 from contour_node.store.status import NEEDED_ROLES
 from contour_node.store.store import open_store
 
@@ -47,15 +52,22 @@ def supervise(settings: Settings, config_file: Path) -> None:
 
     on_signals(STOP_SIGNALS, stopping.set)
     on_signals([signal.SIGHUP], reload)
-    children |= {role: _start(role, config_file, settings, is_first=True) for role in roles}
+    children |= {
+        role: _start(role, config_file, settings, is_first=True) for role in roles
+    }
     try:
         while not stopping.wait(0.1):
             for role, child in children.items():
                 status = child.process.poll()
                 if status == REFUSED and child.is_first:
                     raise ContourNodeError(f"The {role} could not start.")
-                if status is not None and time.monotonic() > child.started_at + _RESTART_SECONDS:
-                    _log.error("The %s ended with status %s; starting it again", role, status)
+                if (
+                    status is not None
+                    and time.monotonic() > child.started_at + _RESTART_SECONDS
+                ):
+                    _log.error(
+                        "The %s ended with status %s; starting it again", role, status
+                    )
                     children[role] = _start(role, config_file, settings, is_first=False)
     finally:
         for child in children.values():

@@ -37,7 +37,9 @@ class Sweeps:
     def start(self) -> None:
         lead = self._lead()
         self.scheduler.start()
-        threading.Thread(target=self._watch_for_steps, args=(lead,), daemon=True).start()
+        threading.Thread(
+            target=self._watch_for_steps, args=(lead,), daemon=True
+        ).start()
 
     def stop(self) -> None:
         self._stopping.set()

@@ -22,7 +22,9 @@ from contour_node.store.store import Store
 from contour_node.workflow.completeness import missing_files
 from contour_node.workflow.work import Claim, Origin, Work
 
-_FIRST_CONSTANCY_SECONDS = 1800  # a restart is when things change, but first comes the backlog
+_FIRST_CONSTANCY_SECONDS = (
+    1800  # a restart is when things change, but first comes the backlog
+)
 _log = logging.getLogger(__name__)
 
 
@@ -63,7 +65,9 @@ class Worker(Role):
             self._work.fail(claim, str(error))
         except Exception as error:
             _log.exception("Job %s failed", claim.job_id)
-            self._work.fail(claim, f"Contouring failed with {type(error).__name__}: {error}.")
+            self._work.fail(
+                claim, f"Contouring failed with {type(error).__name__}: {error}."
+            )
         finally:
             del self._claims[id(claim)]
         return True
@@ -97,14 +101,18 @@ class Worker(Role):
         template = settings.template(claim.template)
         result = self._pipeline.contour(series, template)
         commissioning = commissioning_status(template, settings)
-        result = replace(result, commissioning=commissioning, doubts=tuple(claim.doubts))
+        result = replace(
+            result, commissioning=commissioning, doubts=tuple(claim.doubts)
+        )
         contoured = time.monotonic()
         deliveries = pack(result, claim, settings, self.store.spool)
         summary = {
             "template": result.template,
             "model": result.models,
             "structures": [structure.name for structure in result.drawn],
-            "confidence": [f"{s.name}:{s.confidence:.2f}" for s in result.drawn if s.confidence],
+            "confidence": [
+                f"{s.name}:{s.confidence:.2f}" for s in result.drawn if s.confidence
+            ],
             "slices": len(series.frames),
             "localizers": len(series.localizers) or None,
             "read_s": read - started,
@@ -115,29 +123,42 @@ class Worker(Role):
         }
         origin = _origin(result, digest, settings.routing_keywords)
         if not self._work.publish(claim, origin, deliveries, summary):
-            _log.info("Job %s changed meanwhile, so its result is discarded", claim.job_id)
+            _log.info(
+                "Job %s changed meanwhile, so its result is discarded", claim.job_id
+            )
 
 
 def _read_whole_series(claim: Claim, settings: Settings) -> Series:
     if missing := missing_files(claim.images):
         raise HoldError(missing)
     if damaged := sum(not is_intact(path) for path in claim.images):
-        raise HoldError(f"{damaged} of the images have changed on disk: send the series again.")
+        raise HoldError(
+            f"{damaged} of the images have changed on disk: send the series again."
+        )
     series = read_series(claim.images, settings.node.accept_lossy, claim.is_released)
     if not claim.is_released:
         require_source_count(settings, claim, series)
     return series
 
 
-def _origin(result: StructureSet, content_digest: str, routing_keywords: list[str]) -> Origin:
+def _origin(
+    result: StructureSet, content_digest: str, routing_keywords: list[str]
+) -> Origin:
     header = result.series.images[0].header
-    names = [filed_text(header, keyword) for keyword in ("ManufacturerModelName", "StationName")]
+    names = [
+        filed_text(header, keyword)
+        for keyword in ("ManufacturerModelName", "StationName")
+    ]
     return Origin(
         content_digest=content_digest,
         patient_id=filed_text(header, "PatientID"),
         routing_keywords=routing_keywords,
         structures={
-            s.name: {"made_by": s.made_by, "volume_cc": s.mask.volume_cc, "warnings": s.warnings}
+            s.name: {
+                "made_by": s.made_by,
+                "volume_cc": s.mask.volume_cc,
+                "warnings": s.warnings,
+            }
             for s in result.structures
         },
         models="".join(f"|{model}" for model in result.models),

@@ -35,12 +35,16 @@ def acknowledge(store: Store, alert_ids: Sequence[int] | None, operator: str) ->
     """Closes these alerts, or all with None, and returns how many they were."""
     chosen = true() if alert_ids is None else Alert.id.in_(alert_ids)
     with store.writing() as transaction:
-        alerts = transaction.session.scalars(select(Alert).where(Alert.is_open, chosen)).all()
+        alerts = transaction.session.scalars(
+            select(Alert).where(Alert.is_open, chosen)
+        ).all()
         if unknown := set(alert_ids or ()) - {alert.id for alert in alerts}:
             raise ContourNodeError(f"There is no open alert {min(unknown)}.")
         for alert in alerts:
             alert.is_open = False
-            transaction.record("acknowledged", alert=alert.id, operator=operator, reason=alert.text)
+            transaction.record(
+                "acknowledged", alert=alert.id, operator=operator, reason=alert.text
+            )
     return len(alerts)
 
 

@@ -24,7 +24,9 @@ def format_details(details: dict[str, Any]) -> str:
 def format_body(at: float, event: str, details: str, number: int) -> str:
     time = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
     return " ".join(
-        filter(None, [time.replace("+00:00", "Z"), f"{event:<11}", details, f"n={number}"])
+        filter(
+            None, [time.replace("+00:00", "Z"), f"{event:<11}", details, f"n={number}"]
+        )
     )
 
 
@@ -35,7 +37,9 @@ def next_link(previous_link: str, body: str) -> str:
 
 def parse_line(line: str) -> dict[str, str]:
     time, event, rest = line.split(maxsplit=2)
-    pairs = {key: json.loads(v) if v.startswith('"') else v for key, v in _PAIR.findall(rest)}
+    pairs = {
+        key: json.loads(v) if v.startswith('"') else v for key, v in _PAIR.findall(rest)
+    }
     return {"time": time, "event": event} | pairs
 
 

@@ -35,7 +35,9 @@ def export_audit(store: Store, rotate_at_bytes: float = math.inf) -> bool:
             written = _last_number(log) or max(_rotated(store.data_dir), default=0)
             with store.reading() as session:
                 later = select(AuditEvent).where(AuditEvent.number > written)
-                events = session.scalars(later.order_by(AuditEvent.number).limit(_BATCH)).all()
+                events = session.scalars(
+                    later.order_by(AuditEvent.number).limit(_BATCH)
+                ).all()
             if events:
                 log.write("".join(f"{line_of(event)}\n" for event in events).encode())
                 log.flush()
@@ -92,12 +94,22 @@ def _verify(store: Store) -> int:
                         f"{path}, line {place}: event {number} is missing or out of order."
                     )
                 if found != link:
-                    raise ContourNodeError(f"{path}, line {place}: this line has been changed.")
+                    raise ContourNodeError(
+                        f"{path}, line {place}: this line has been changed."
+                    )
     with store.reading() as session:
-        if number and link != session.scalar(select(AuditEvent.link).filter_by(number=number)):
-            raise ContourNodeError("The log has been rewritten: its chain is not the database's.")
-        if session.scalar(select(AuditEvent.id).where(AuditEvent.number > number).limit(1)):
-            raise ContourNodeError(f"The lines after event {number} are missing from the log.")
+        if number and link != session.scalar(
+            select(AuditEvent.link).filter_by(number=number)
+        ):
+            raise ContourNodeError(
+                "The log has been rewritten: its chain is not the database's."
+            )
+        if session.scalar(
+            select(AuditEvent.id).where(AuditEvent.number > number).limit(1)
+        ):
+            raise ContourNodeError(
+                f"The lines after event {number} are missing from the log."
+            )
     return number
 
 
@@ -109,7 +121,10 @@ def _locked(store: Store) -> Iterator[None]:
 
 
 def _rotated(data_dir: Path) -> dict[int, Path]:
-    return {int(path.suffix[1:]): path for path in data_dir.glob(f"{LOG_FILE}.{'[0-9]' * 10}")}
+    return {
+        int(path.suffix[1:]): path
+        for path in data_dir.glob(f"{LOG_FILE}.{'[0-9]' * 10}")
+    }
 
 
 def line_of(event: AuditEvent) -> str:
@@ -122,14 +137,19 @@ def _body(event: AuditEvent) -> str:
 
 def _number_new_events(store: Store) -> None:
     new = (
-        select(AuditEvent).where(AuditEvent.number.is_(None)).order_by(AuditEvent.id).limit(_BATCH)
+        select(AuditEvent)
+        .where(AuditEvent.number.is_(None))
+        .order_by(AuditEvent.id)
+        .limit(_BATCH)
     )
     with store.reading() as session:
         if session.scalar(new.limit(1)) is None:
             return
     with store.writing() as transaction:
         numbered = select(AuditEvent).where(AuditEvent.number > 0)
-        last = transaction.session.scalar(numbered.order_by(AuditEvent.number.desc()).limit(1))
+        last = transaction.session.scalar(
+            numbered.order_by(AuditEvent.number.desc()).limit(1)
+        )
         number, link = (last.number or 0, last.link) if last else (0, "")
         for event in transaction.session.scalars(new).all():
             event.number = number = number + 1

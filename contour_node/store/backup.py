@@ -20,13 +20,21 @@ def back_up(store: Store, target: Path) -> None:
     The copy is a data folder with a SQLite queue, and has its name only once it is complete.
     """
     if target.exists() or store.data_dir.resolve() in target.resolve().parents:
-        raise ContourNodeError(f"{target} must be a new folder, outside the data folder.")
+        raise ContourNodeError(
+            f"{target} must be a new folder, outside the data folder."
+        )
     partial = target.with_name(f"{target.name}.partial")
     partial.mkdir(mode=0o750, parents=True)
-    (_copy_sqlite if store.engine.dialect.name == "sqlite" else _copy_rows)(store, partial)
+    (_copy_sqlite if store.engine.dialect.name == "sqlite" else _copy_rows)(
+        store, partial
+    )
     for name in ("spool", "models", "commissioning", "constancy"):
         for source in (store.data_dir / name).rglob("*"):
-            if source.is_file() and source.suffix != ".partial" and "bin" not in source.parts[-3:]:
+            if (
+                source.is_file()
+                and source.suffix != ".partial"
+                and "bin" not in source.parts[-3:]
+            ):
                 copy = partial / source.relative_to(store.data_dir)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):  # retention may take it meanwhile
@@ -49,7 +57,9 @@ def _copy_sqlite(store: Store, folder: Path) -> None:
 
 
 def _copy_rows(store: Store, folder: Path) -> None:
-    snapshot = store.engine.execution_options(isolation_level="REPEATABLE READ", yield_per=5000)
+    snapshot = store.engine.execution_options(
+        isolation_level="REPEATABLE READ", yield_per=5000
+    )
     with snapshot.begin() as source, Store(folder).engine.begin() as copy:
         for table in Base.metadata.sorted_tables:
             for rows in source.execute(select(table)).mappings().partitions():

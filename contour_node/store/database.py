@@ -4,7 +4,16 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import DBAPIError
 
 from contour_node.errors import ContourNodeError
@@ -47,7 +56,9 @@ def _sqlite(path: Path) -> Engine:
 def _postgresql(url: str) -> Engine:
     try:
         return create_engine(
-            make_url(url).set(drivername="postgresql+psycopg"), pool_pre_ping=True, **_POOL
+            make_url(url).set(drivername="postgresql+psycopg"),
+            pool_pre_ping=True,
+            **_POOL,
         )
     except ImportError as error:
         raise ContourNodeError(
@@ -69,8 +80,12 @@ def _bring_up_to_date(engine: Engine, spool: Path) -> None:
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
-    connection.isolation_level = None  # so that `_begin_sqlite` alone starts transactions
-    connection.execute(f"PRAGMA journal_mode = {journal_mode(sqlite3.sqlite_version_info)}")
+    connection.isolation_level = (
+        None  # so that `_begin_sqlite` alone starts transactions
+    )
+    connection.execute(
+        f"PRAGMA journal_mode = {journal_mode(sqlite3.sqlite_version_info)}"
+    )
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
 
@@ -91,7 +106,9 @@ def _migrate(connection: Connection, spool: Path) -> None:
     from alembic import command, config  # noqa: PLC0415 - slow to import, and rarely needed
 
     if connection.dialect.name == "postgresql":
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        connection.execute(
+            text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK}
+        )
     if (revision := _revision(connection)) > SCHEMA_REVISION:
         raise ContourNodeError(
             f"The queue has format {revision}, and this contour-node knows formats up to "

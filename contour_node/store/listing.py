@@ -48,7 +48,9 @@ class Filter:
             .where(
                 Job.state == self.state if self.state else true(),
                 Job.patient_id == self.patient_id if self.patient_id else true(),
-                Job.models.contains(f"|{self.model} ", autoescape=True) if self.model else true(),
+                Job.models.contains(f"|{self.model} ", autoescape=True)
+                if self.model
+                else true(),
                 Job.created_at >= self.since.timestamp() if self.since else true(),
                 Job.id == self.job_id if self.job_id else true(),
             )
@@ -59,7 +61,12 @@ class Filter:
 def list_jobs(store: Store, wanted: Filter | None = None) -> list[dict[str, Any]]:
     """Oldest first. Plain rows, since objects for 100,000 jobs would take ten times as long."""
     query, deliveries = (wanted or Filter()).query(), defaultdict(list)
-    columns = Delivery.job_id, Delivery.destination, Delivery.state, Delivery.rtstruct_uid
+    columns = (
+        Delivery.job_id,
+        Delivery.destination,
+        Delivery.state,
+        Delivery.rtstruct_uid,
+    )
     own = select(*columns).where(Delivery.job_id.in_(select(query.subquery().c.id)))
     with store.reading() as session:
         result = session.connection().execute(query)
@@ -73,8 +80,13 @@ def list_jobs(store: Store, wanted: Filter | None = None) -> list[dict[str, Any]
     jobs = [dict(zip(names, row, strict=True)) for row in reversed(rows)]
     for job in jobs:
         key, job["state"] = job.pop("key"), str(job["state"])
-        job["models"], job["deliveries"] = job["models"].split("|")[1:], deliveries[job["id"]]
-        job["received"] = datetime.fromtimestamp(job["received"], UTC).isoformat(timespec="seconds")
+        job["models"], job["deliveries"] = (
+            job["models"].split("|")[1:],
+            deliveries[job["id"]],
+        )
+        job["received"] = datetime.fromtimestamp(job["received"], UTC).isoformat(
+            timespec="seconds"
+        )
         if job["state"] == State.RECEIVING:
             job["instances"] = len(set(map(key_in, store.spool.image_names(key))))
     return jobs
@@ -88,11 +100,16 @@ def job_story(store: Store, job_id: int) -> dict[str, Any]:
             select(AuditEvent).filter_by(job_id=job_id).order_by(AuditEvent.id)
         )
         timeline = [
-            parse_line(format_body(e.at, e.event, e.details, e.number or 0)) for e in events
+            parse_line(format_body(e.at, e.event, e.details, e.number or 0))
+            for e in events
         ]
         structures = session.get_one(Job, job_id).structures
     shown = [
-        {k: v for k, v in e.items() if k not in ("job", "patient_id", "series_uid", "n")}
+        {
+            k: v
+            for k, v in e.items()
+            if k not in ("job", "patient_id", "series_uid", "n")
+        }
         for e in timeline
     ]
     return found[0] | {"structures": structures, "timeline": shown}

@@ -59,6 +59,8 @@ def running_roles(store: Store) -> dict[str, str]:
 def seconds_since_crash(store: Store, role: str) -> float:
     """For a role that is not running: 0 if it was stopped in good order, or never ran."""
     with suppress(FileNotFoundError, ValueError):
-        last_seen = max(path.stat().st_mtime for path in store.run_dir.glob(f"{role}-*.alive"))
+        last_seen = max(
+            path.stat().st_mtime for path in store.run_dir.glob(f"{role}-*.alive")
+        )
         return store.clock.steady() - last_seen
     return 0

@@ -54,22 +54,36 @@ class SeriesRow(Base):
     due_at: Mapped[float | None] = mapped_column(index=True)  # when the phase may end
     quiet_at: Mapped[float] = mapped_column(default=0)  # when the quiet period ends
     wait_seconds: Mapped[float] = mapped_column(default=0)  # how long that period is
-    revision: Mapped[int] = mapped_column(default=0)  # counts what has happened to the series
+    revision: Mapped[int] = mapped_column(
+        default=0
+    )  # counts what has happened to the series
 
     # Of the images that a result was made from. It is emptied when they may have changed.
     content_digest: Mapped[str] = mapped_column(default="")
-    doubts: Mapped[list[str]] = mapped_column(default=list)  # warnings for its next result
-    is_released: Mapped[bool] = mapped_column(default=False)  # an operator vouches that it is whole
-    is_resent: Mapped[bool] = mapped_column(default=False)  # images await their comparison
-    repeats: Mapped[list[float]] = mapped_column(default=list)  # when it lately was sent again
-    done_at: Mapped[float | None] = mapped_column(index=True)  # since when its images may go
+    doubts: Mapped[list[str]] = mapped_column(
+        default=list
+    )  # warnings for its next result
+    is_released: Mapped[bool] = mapped_column(
+        default=False
+    )  # an operator vouches that it is whole
+    is_resent: Mapped[bool] = mapped_column(
+        default=False
+    )  # images await their comparison
+    repeats: Mapped[list[float]] = mapped_column(
+        default=list
+    )  # when it lately was sent again
+    done_at: Mapped[float | None] = mapped_column(
+        index=True
+    )  # since when its images may go
 
     jobs: Mapped[list["Job"]] = relationship(back_populates="series", order_by="Job.id")
     transfers: Mapped[list["TransferRow"]] = relationship(cascade="all, delete-orphan")
     images: Mapped[list["ImageRow"]] = relationship(
         cascade="all, delete-orphan", order_by="ImageRow.id"
     )
-    losses: Mapped[list["Loss"]] = relationship(cascade="all, delete-orphan", order_by="Loss.id")
+    losses: Mapped[list["Loss"]] = relationship(
+        cascade="all, delete-orphan", order_by="Loss.id"
+    )
 
     @property
     def job(self) -> "Job":
@@ -119,7 +133,9 @@ class ImageRow(Base):
     # The revisions at which the first and the latest transfer that brought this file began.
     first_brought: Mapped[int]
     last_brought: Mapped[int]
-    is_excused: Mapped[bool] = mapped_column(default=False)  # lost, and released without it
+    is_excused: Mapped[bool] = mapped_column(
+        default=False
+    )  # lost, and released without it
 
 
 class Loss(Base):
@@ -131,9 +147,15 @@ class Loss(Base):
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     sign: Mapped[Sign]
     revision: Mapped[int]  # only a transfer that began after this can answer it
-    image_keys: Mapped[list[str]] = mapped_column(default=list)  # the lost image has one of these
-    next_numbers: Mapped[list[int]] = mapped_column(default=list)  # that the sender had next
-    is_suspected: Mapped[bool] = mapped_column(default=False, index=True)  # it may be another's
+    image_keys: Mapped[list[str]] = mapped_column(
+        default=list
+    )  # the lost image has one of these
+    next_numbers: Mapped[list[int]] = mapped_column(
+        default=list
+    )  # that the sender had next
+    is_suspected: Mapped[bool] = mapped_column(
+        default=False, index=True
+    )  # it may be another's
 
 
 class StrayLoss(Base):
@@ -155,7 +177,9 @@ class Job(Base):
     state: Mapped[State] = mapped_column(default=State.RECEIVING, index=True)
     reason: Mapped[str] = mapped_column(default="")
     instances: Mapped[int] = mapped_column(default=0)
-    announced: Mapped[int] = mapped_column(default=0)  # the count that the audit trail knows
+    announced: Mapped[int] = mapped_column(
+        default=0
+    )  # the count that the audit trail knows
     route: Mapped[str] = mapped_column(default="")
     template: Mapped[str] = mapped_column(default="")
     destinations: Mapped[list[str]] = mapped_column(default=list)
@@ -164,10 +188,18 @@ class Job(Base):
     failures: Mapped[int] = mapped_column(default=0)
     owner: Mapped[str] = mapped_column(default="")
     alive_at: Mapped[float] = mapped_column(default=0)
-    content_digest: Mapped[str] = mapped_column(default="")  # what the result was made from
-    routing_keywords: Mapped[list[str]] = mapped_column(default=list)  # that this digest covers
-    is_recalled: Mapped[bool] = mapped_column(default=False)  # an alert has warned of its result
-    structures: Mapped[dict[str, Any]] = mapped_column(default=dict)  # in the order of the result
+    content_digest: Mapped[str] = mapped_column(
+        default=""
+    )  # what the result was made from
+    routing_keywords: Mapped[list[str]] = mapped_column(
+        default=list
+    )  # that this digest covers
+    is_recalled: Mapped[bool] = mapped_column(
+        default=False
+    )  # an alert has warned of its result
+    structures: Mapped[dict[str, Any]] = mapped_column(
+        default=dict
+    )  # in the order of the result
     models: Mapped[str] = mapped_column(default="")
     scanner: Mapped[str] = mapped_column(default="")
     frame_of_reference_uid: Mapped[str] = mapped_column(default="", index=True)
@@ -199,10 +231,16 @@ class Delivery(Base):
     reason: Mapped[str] = mapped_column(default="")
     rtstruct_uid: Mapped[str] = mapped_column(default="")
     attempts: Mapped[int] = mapped_column(default=0)
-    is_exposed: Mapped[bool] = mapped_column(default=False)  # the peer may have the result
-    has_forwarded: Mapped[bool] = mapped_column(default=False)  # it may have some of the images
+    is_exposed: Mapped[bool] = mapped_column(
+        default=False
+    )  # the peer may have the result
+    has_forwarded: Mapped[bool] = mapped_column(
+        default=False
+    )  # it may have some of the images
     first_tried_at: Mapped[float | None]
-    due_at: Mapped[float] = mapped_column(default=0)  # while it is being sent: the lease's end
+    due_at: Mapped[float] = mapped_column(
+        default=0
+    )  # while it is being sent: the lease's end
     owner: Mapped[str] = mapped_column(default="")
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
@@ -226,7 +264,9 @@ class OutgoingRow(Base):
     name: Mapped[str]  # an image's key, or a file within the series' results
     state: Mapped[State] = mapped_column(default=State.SENDING)
     reason: Mapped[str] = mapped_column(default="")
-    is_unconfirmed: Mapped[bool] = mapped_column(default=False)  # the peer may have it already
+    is_unconfirmed: Mapped[bool] = mapped_column(
+        default=False
+    )  # the peer may have it already
 
 
 class Alert(Base):
@@ -237,7 +277,9 @@ class Alert(Base):
     raised_at: Mapped[float] = mapped_column(default=0)
     condition: Mapped[str] = mapped_column(default="", index=True)  # while it lasts
     told: Mapped[list[str]] = mapped_column(default=list)  # the recipients that have it
-    is_open: Mapped[bool] = mapped_column(default=True, index=True)  # until told or acknowledged
+    is_open: Mapped[bool] = mapped_column(
+        default=True, index=True
+    )  # until told or acknowledged
 
 
 class Review(Base):

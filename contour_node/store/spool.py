@@ -15,7 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from contour_node.errors import ContourNodeError
-from contour_node.files import Blanks, Parts, helpers, replace_file, synced_draft, write_once
+from contour_node.files import (
+    Blanks,
+    Parts,
+    helpers,
+    replace_file,
+    synced_draft,
+    write_once,
+)
 
 FORMAT = "1"
 _HASH_LENGTH = 32
@@ -90,7 +97,9 @@ class Spool:
             if folder.name not in known and self.image_names(folder.name):
                 yield json.loads((folder / "arrival.json").read_bytes())
 
-    def add_image(self, key: str, instance_uid: str, parts: Parts, blanks: Blanks) -> str:
+    def add_image(
+        self, key: str, instance_uid: str, parts: Parts, blanks: Blanks
+    ) -> str:
         """Returns the file's name, once the file would survive a power cut."""
         folder = self.image_folder(key)
         blank = blanks.take(folder, sum(map(len, parts)))
@@ -119,14 +128,18 @@ class Spool:
         return _add_file(self.folder(key) / "results", uuid.uuid4().hex, [content])
 
     def add_feedback(self, parts: Parts) -> None:
-        replace_file(self.root / "feedback" / f"{time.time_ns()}-{uuid.uuid4().hex}.dcm", parts)
+        replace_file(
+            self.root / "feedback" / f"{time.time_ns()}-{uuid.uuid4().hex}.dcm", parts
+        )
 
     def feedback(self) -> list[Path]:
         return sorted((self.root / "feedback").glob("*.dcm"))
 
 
 def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:_HASH_LENGTH]
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[
+        :_HASH_LENGTH
+    ]
 
 
 def _add_file(folder: Path, key: str, parts: Parts, blank: Path | None = None) -> str:

@@ -32,7 +32,9 @@ class Sign(StrEnum):
     """What showed that a series may not be whole."""
 
     REFUSED = "refused"  # the node turned one of its images away
-    UNREADABLE = "unreadable"  # the node turned an image away that may have been its own
+    UNREADABLE = (
+        "unreadable"  # the node turned an image away that may have been its own
+    )
     INTERRUPTED = "interrupted"  # a transfer ended without a release
     CORRECTED = "corrected"  # some of its images came again with other content
     CONTRADICTED = "contradicted"  # it came to another called title with other content

@@ -37,7 +37,9 @@ class Status:
     @property
     def missing_roles(self) -> list[str]:
         return [
-            role for role in NEEDED_ROLES if not any(name.startswith(role) for name in self.roles)
+            role
+            for role in NEEDED_ROLES
+            if not any(name.startswith(role) for name in self.roles)
         ]
 
 
@@ -47,13 +49,20 @@ def free_gb(store: Store) -> float:
 
 def read_status(store: Store, settings: Settings) -> Status:
     with store.reading() as session:
-        counts = dict(session.execute(select(Job.state, func.count()).group_by(Job.state)).all())
+        counts = dict(
+            session.execute(select(Job.state, func.count()).group_by(Job.state)).all()
+        )
         waiting = session.scalars(select(Delivery).filter_by(state=State.SENDING)).all()
     now = store.clock.steady()
     destinations = []
     for name, destination in settings.destinations.items():
-        own, keys = [each for each in waiting if each.destination == name], destination.keys
-        failing = sorted((each.first_tried_at or 0, each.reason) for each in own if each.reason)
+        own, keys = (
+            [each for each in waiting if each.destination == name],
+            destination.keys,
+        )
+        failing = sorted(
+            (each.first_tried_at or 0, each.reason) for each in own if each.reason
+        )
         since, problem = failing[0] if failing else (now, "")
         destinations.append(
             DestinationStatus(name, keys.address, len(own), round(now - since), problem)

@@ -39,7 +39,11 @@ class Transaction:
 
     def record(self, event: str, job: Job | None = None, **details: Any) -> None:
         if job:
-            about = {"job": job.id, "patient_id": job.patient_id, "series_uid": job.series.uid}
+            about = {
+                "job": job.id,
+                "patient_id": job.patient_id,
+                "series_uid": job.series.uid,
+            }
             details = about | details
         self.session.add(
             AuditEvent(
@@ -64,7 +68,9 @@ class Transaction:
 
 
 class Store:
-    def __init__(self, data_dir: Path, database: str = "", clock: Clock | None = None) -> None:
+    def __init__(
+        self, data_dir: Path, database: str = "", clock: Clock | None = None
+    ) -> None:
         data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
         self.data_dir = data_dir
         self.run_dir = data_dir / "run"  # for what only running roles need

@@ -17,7 +17,9 @@ from contour_node.structures.names import MAX_NAME_LENGTH, side_of, without_side
 class Aliases:
     """A site's own spellings, ahead of the built-in ones."""
 
-    local: dict[str, list[str]] = field(default_factory=dict)  # by the name that they stand for
+    local: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # by the name that they stand for
 
     def known_name(self, name: str) -> str | None:
         for standard, spellings in self.local.items():
@@ -31,7 +33,9 @@ class Aliases:
             return known
         words = re.findall(r"[A-Z0-9]+", _ascii(name).upper())
         key = spelling_key(name)
-        if _has_other_script(key):  # what is left of it in ASCII may be another name's too
+        if _has_other_script(
+            key
+        ):  # what is left of it in ASCII may be another name's too
             words.insert(0, f"X{zlib.crc32(key.encode()):08X}")
         return _fitted("_".join(words), 1)
 
@@ -54,7 +58,9 @@ def usable_names(names: Iterable[str]) -> list[str]:
     usable: list[str] = []
     for name in names:
         choices = chain([standard_name(name)], map(partial(_fitted, name), count(1)))
-        usable.append(next(c for c in choices if c and c.lower() not in map(str.lower, usable)))
+        usable.append(
+            next(c for c in choices if c and c.lower() not in map(str.lower, usable))
+        )
     return usable
 
 
@@ -80,7 +86,9 @@ def spelling_key(name: str) -> str:
 
 
 def _has_other_script(key: str) -> bool:
-    return any(each.isalpha() and "LATIN" not in unicodedata.name(each, "") for each in key)
+    return any(
+        each.isalpha() and "LATIN" not in unicodedata.name(each, "") for each in key
+    )
 
 
 def _ascii(name: str) -> str:

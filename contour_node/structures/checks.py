@@ -12,7 +12,9 @@ from contour_node.structures.names import partner_of, side_of
 from contour_node.structures.nomenclature import Check
 
 MAX_OUTSIDE_SHARE = 0.02
-MIN_ISLAND_SHARE = 0.25  # of the largest piece: a bigger one is a part, such as a second gland
+MIN_ISLAND_SHARE = (
+    0.25  # of the largest piece: a bigger one is a part, such as a second gland
+)
 
 
 def require_right_side(name: str, masks: dict[str, Mask], body: Mask) -> None:
@@ -21,12 +23,16 @@ def require_right_side(name: str, masks: dict[str, Mask], body: Mask) -> None:
     if side is None or not mask:
         return
     partners = [
-        other for other in masks if name != other and other.lower() == partner_of(name).lower()
+        other
+        for other in masks
+        if name != other and other.lower() == partner_of(name).lower()
     ]
     if partners and (partner := masks[partners[0]]):
         reference, reference_x = partners[0], partner.centroid_lps[0]
         if (mask & partner).volume_cc > mask.volume_cc / 2:
-            raise HoldError(f"{name} lies on top of {reference}, so one is on the wrong side.")
+            raise HoldError(
+                f"{name} lies on top of {reference}, so one is on the wrong side."
+            )
     else:
         reference, reference_x = "the body's midline", midline_x(body, mask)
     if (mask.centroid_lps[0] > reference_x) != (side == "L"):
@@ -37,7 +43,10 @@ def require_right_side(name: str, masks: dict[str, Mask], body: Mask) -> None:
 
 
 def findings(
-    mask: Mask, body: Mask, volume_range_cc: tuple[float, float] | None, skip: frozenset[Check]
+    mask: Mask,
+    body: Mask,
+    volume_range_cc: tuple[float, float] | None,
+    skip: frozenset[Check],
 ) -> Iterator[str]:
     """What a planner should look at, each as a phrase that follows the structure's name."""
     if not mask:
@@ -49,7 +58,10 @@ def findings(
     if "islands" not in skip and (islands := _islands(mask)):
         yield f"has {islands} stray islands"
     volume_cc = mask.volume_cc
-    if "outside" not in skip and (out := (mask - body).volume_cc) > MAX_OUTSIDE_SHARE * volume_cc:
+    if (
+        "outside" not in skip
+        and (out := (mask - body).volume_cc) > MAX_OUTSIDE_SHARE * volume_cc
+    ):
         yield f"has {out:.1f} cc outside the body"
     if "volume" not in skip and volume_range_cc:
         low, high = volume_range_cc

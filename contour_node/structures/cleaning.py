@@ -18,14 +18,20 @@ def largest_component(mask: Mask) -> Mask:
 
 def fill_holes(mask: Mask) -> Mask:
     """Fill what is enclosed within each axial plane."""
-    return mask.changed(lambda voxels: morphology.fill_holes(voxels, mask.geometry.axial_axis))
+    return mask.changed(
+        lambda voxels: morphology.fill_holes(voxels, mask.geometry.axial_axis)
+    )
 
 
 def midline_x(body: Mask, level: Mask) -> float:
     """The patient x of the body's centre, over the axial planes that a structure spans."""
     axis = body.geometry.axial_axis
-    box = tuple(level.box[axis] if each == axis else side for each, side in enumerate(body.box))
-    return float((Mask.of(body.geometry, body.within(box), box) or body).centroid_lps[0])
+    box = tuple(
+        level.box[axis] if each == axis else side for each, side in enumerate(body.box)
+    )
+    return float(
+        (Mask.of(body.geometry, body.within(box), box) or body).centroid_lps[0]
+    )
 
 
 def one_side(mask: Mask, body: Mask, side: Side) -> Mask:
@@ -34,7 +40,9 @@ def one_side(mask: Mask, body: Mask, side: Side) -> Mask:
     def keep_side(voxels: Bools) -> Bools:
         on_left = _left_of(mask.geometry.crop(mask.box), midline_x(body, mask))
         numbers, sizes = morphology.components(voxels)
-        left_share = np.bincount(numbers[on_left], minlength=len(sizes)) / np.maximum(sizes, 1)
+        left_share = np.bincount(numbers[on_left], minlength=len(sizes)) / np.maximum(
+            sizes, 1
+        )
         straddles = (left_share > 0.2) & (left_share < 0.8)
         is_left = np.where(straddles[numbers], on_left, (left_share > 0.5)[numbers])
         return np.asarray(voxels & (is_left == (side == "L")))

@@ -20,14 +20,18 @@ def fill_outlines(outlines_lps: Sequence[Floats], geometry: Geometry) -> Mask:
     following[firsts + lengths - 1] = firsts
     # Each edge crosses the rows from the first at or after one end to the last before the other.
     row_limits = np.clip(np.ceil(y), 0, geometry.rows).astype(int)
-    counts = np.abs(row_limits[following] - row_limits) * ((z >= 0) & (z < geometry.shape[0]))
+    counts = np.abs(row_limits[following] - row_limits) * (
+        (z >= 0) & (z < geometry.shape[0])
+    )
     edge = np.repeat(np.arange(len(z)), counts)
     if not edge.size:
         return Mask.empty(geometry)
     nth = np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge]
     row = np.minimum(row_limits, row_limits[following])[edge] + nth
     share = (row - y[edge]) / (y[following] - y)[edge]
-    column = np.clip(np.ceil(x[edge] + share * (x[following] - x)[edge]), 0, geometry.columns)
+    column = np.clip(
+        np.ceil(x[edge] + share * (x[following] - x)[edge]), 0, geometry.columns
+    )
     return _between_crossings(np.stack([z[edge], row, column.astype(int)]), geometry)
 
 

@@ -35,7 +35,9 @@ def expand(mask: Mask, margin: Margin) -> Mask:
     if not mask:
         return mask
     box = _room_for(mask, margin)
-    grown = _dilate(mask.within(box), mask.geometry, box, margin.along_lps, margin.against_lps)
+    grown = _dilate(
+        mask.within(box), mask.geometry, box, margin.along_lps, margin.against_lps
+    )
     return Mask.of(mask.geometry, grown, box)
 
 
@@ -44,7 +46,9 @@ def shrink(mask: Mask, margin: Margin) -> Mask:
     if not mask:
         return mask
     box = _room_for(mask, margin)
-    outside = _dilate(~mask.within(box), mask.geometry, box, margin.against_lps, margin.along_lps)
+    outside = _dilate(
+        ~mask.within(box), mask.geometry, box, margin.against_lps, margin.along_lps
+    )
     return Mask.of(mask.geometry, ~outside, box)
 
 
@@ -52,10 +56,14 @@ def _room_for(mask: Mask, margin: Margin) -> Box:
     reach = max(*margin.along_lps, *margin.against_lps) + mask.geometry.slab_mm.max()
     corners = mask.geometry.crop(mask.box).corners_lps(margin_voxels=1)
     steps = mask.geometry.directions_zyx * reach
-    return mask.geometry.box_around(np.concatenate([corners + s for s in (*steps, *-steps)]))
+    return mask.geometry.box_around(
+        np.concatenate([corners + s for s in (*steps, *-steps)])
+    )
 
 
-def _dilate(voxels: Bools, whole: Geometry, box: Box, along: Floats, against: Floats) -> Bools:
+def _dilate(
+    voxels: Bools, whole: Geometry, box: Box, along: Floats, against: Floats
+) -> Bools:
     """Each row of the ellipsoid is one run of columns, so shifted whole arrays do the work."""
     _, rows, columns = voxels.shape
     shifts = _shifts_by_run(whole, box, along, against)
@@ -70,7 +78,9 @@ def _dilate(voxels: Bools, whole: Geometry, box: Box, along: Floats, against: Fl
         for sources, dz, dy in shifts[first, last]:
             targets = slice(sources.start + dz, sources.stop + dz)
             source_rows = slice(max(-dy, 0), max(rows - dy, 0))
-            grown[targets, max(dy, 0) : max(rows + dy, 0)] |= smeared[sources, source_rows]
+            grown[targets, max(dy, 0) : max(rows + dy, 0)] |= smeared[
+                sources, source_rows
+            ]
     return grown
 
 
@@ -80,19 +90,25 @@ def _shifts_by_run(
     """For each run of column offsets: the source slices, and the slice and row offsets."""
     positions, slabs = whole.positions_lps[box[0]], whole.slab_mm[box[0]]
     reach_mm = max(*along, *against) + max(slabs.max(), *whole.pixel_spacing_mm)
-    reach = np.ceil(reach_mm / np.array([slabs.min() / 2, *whole.pixel_spacing_mm])).astype(int)
+    reach = np.ceil(
+        reach_mm / np.array([slabs.min() / 2, *whole.pixel_spacing_mm])
+    ).astype(int)
     shifts = defaultdict(list)
     deepest = min(int(reach[0]), len(slabs) - 1)
     for dz in range(-deepest, deepest + 1):
         sources = np.arange(max(-dz, 0), min(len(slabs) - dz, len(slabs)))
-        steps = np.column_stack([positions[sources + dz] - positions[sources], slabs[sources]])
+        steps = np.column_stack(
+            [positions[sources + dz] - positions[sources], slabs[sources]]
+        )
         # Slices that lie alike towards their target share one footprint.
         changes = np.flatnonzero(np.diff(steps.round(2), axis=0).any(axis=1)) + 1
         for alike in np.split(np.arange(len(sources)), changes):
             step_lps, slab_mm = steps[alike[0], :3], steps[alike[0], 3]
             if abs(step_lps @ whole.normal) <= reach_mm:
                 span = slice(int(sources[alike[0]]), int(sources[alike[-1]]) + 1)
-                for dy, run in _footprint(whole, step_lps, slab_mm, reach[1:], along, against):
+                for dy, run in _footprint(
+                    whole, step_lps, slab_mm, reach[1:], along, against
+                ):
                     shifts[run].append((span, dz, dy))
     return shifts
 
@@ -105,14 +121,25 @@ def _footprint(
     along: Floats,
     against: Floats,
 ) -> list[tuple[int, tuple[int, int]]]:
-    voxel_edges = grid.directions_zyx * np.array([slab_mm, *grid.pixel_spacing_mm])[:, None]
+    voxel_edges = (
+        grid.directions_zyx * np.array([slab_mm, *grid.pixel_spacing_mm])[:, None]
+    )
     sidestep_yx = np.rint(-step_lps @ np.linalg.pinv(voxel_edges[1:])).astype(int)
-    dy, dx = (np.arange(-r, r + 1) + s for r, s in zip(reach_yx, sidestep_yx, strict=True))
-    offsets = step_lps + dy[:, None, None] * voxel_edges[1] + dx[:, None] * voxel_edges[2]
-    margins, voxel_mm = np.where(offsets > 0, along, against), np.linalg.norm(voxel_edges, axis=0)
+    dy, dx = (
+        np.arange(-r, r + 1) + s for r, s in zip(reach_yx, sidestep_yx, strict=True)
+    )
+    offsets = (
+        step_lps + dy[:, None, None] * voxel_edges[1] + dx[:, None] * voxel_edges[2]
+    )
+    margins, voxel_mm = (
+        np.where(offsets > 0, along, against),
+        np.linalg.norm(voxel_edges, axis=0),
+    )
     # A flat surface moves by the nearest whole number of voxels. A curved one lies about a
     # quarter of a voxel beyond the outermost centres.
-    radii = np.maximum(np.floor(margins / voxel_mm + 0.5) * voxel_mm, margins + voxel_mm / 4)
+    radii = np.maximum(
+        np.floor(margins / voxel_mm + 0.5) * voxel_mm, margins + voxel_mm / 4
+    )
     # With no margin to its sides, the ellipsoid is a needle that slips between oblique voxels.
     is_slack = (margins < voxel_mm / 2) & (np.abs(offsets) <= voxel_mm / 2)
     inside = (np.where(is_slack, 0, offsets / radii) ** 2).sum(axis=-1) < 1 + 1e-3

@@ -45,11 +45,15 @@ def in_plane(grid: Geometry, radius_mm: float) -> NDArray[np.intp]:
 def fill_holes(voxels: Bools, axis: int, max_pixels: float | None = None) -> Bools:
     """Fill what is enclosed within each plane across an axis."""
     filled = np.empty_like(voxels)
-    for plane, result in zip(*(np.moveaxis(a, axis, 0) for a in (voxels, filled)), strict=True):
+    for plane, result in zip(
+        *(np.moveaxis(a, axis, 0) for a in (voxels, filled)), strict=True
+    ):
         gaps, _ = ndimage.label(np.pad(~plane, 1, constant_values=True))
         result[:] = gaps[1:-1, 1:-1] != gaps[0, 0]
         if max_pixels is not None:
-            result[:] &= plane | (np.bincount(gaps.ravel()) <= max_pixels)[gaps[1:-1, 1:-1]]
+            result[:] &= (
+                plane | (np.bincount(gaps.ravel()) <= max_pixels)[gaps[1:-1, 1:-1]]
+            )
     return filled
 
 
@@ -61,6 +65,8 @@ def components(
         voxels, np.ones((3,) * voxels.ndim) if touching_at_corners else None
     )
     sizes = np.zeros(count + 1, dtype=np.intp)
-    for plane, inside in zip(numbers, voxels, strict=True):  # bincount copies its input to 64 bits
+    for plane, inside in zip(
+        numbers, voxels, strict=True
+    ):  # bincount copies its input to 64 bits
         sizes += np.bincount(plane[inside], minlength=count + 1)
     return numbers, sizes

@@ -33,7 +33,14 @@ _NO_SIDE = re.compile(
     r"(?i)(?<![a-z])l(?=[\W_]*(?:spine|vert|vb)|node|bowel|intestine|lip)|(?<![a-z])r(?=wall)"
     r"|(?:spine|(?<![a-z])vbs?|vertebrae?|vert)[\W_]*l(?![a-z])"
 )
-_OTHER_SIDE = {"l": "r", "lt": "rt", "left": "right", "r": "l", "rt": "lt", "right": "left"}
+_OTHER_SIDE = {
+    "l": "r",
+    "lt": "rt",
+    "left": "right",
+    "r": "l",
+    "rt": "lt",
+    "right": "left",
+}
 
 
 def side_of(name: str) -> Side | None:
@@ -49,7 +56,13 @@ def partner_of(name: str) -> str:
     if word is None:
         return name
     other = _OTHER_SIDE[word[0].lower()]
-    other = other.upper() if word[0].isupper() else other.title() if word[0].istitle() else other
+    other = (
+        other.upper()
+        if word[0].isupper()
+        else other.title()
+        if word[0].istitle()
+        else other
+    )
     return name[: word.start()] + other + name[word.end() :]
 
 

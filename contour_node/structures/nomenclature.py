@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, cast
 
-RoiType = Literal["EXTERNAL", "ORGAN", "AVOIDANCE", "GTV", "CTV", "PTV", "BOLUS", "CAVITY"]
+RoiType = Literal[
+    "EXTERNAL", "ORGAN", "AVOIDANCE", "GTV", "CTV", "PTV", "BOLUS", "CAVITY"
+]
 Check = Literal["side", "empty", "gaps", "islands", "outside", "volume", "cut_off"]
 Color = tuple[int, int, int]
 

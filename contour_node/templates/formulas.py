@@ -40,7 +40,9 @@ def parse(text: str) -> Expression:
     """Raises ValueError with what is wrong."""
     tokens = _TOKEN.findall(text)
     if len(tokens) > MAX_TOKENS:
-        raise ValueError(f"a formula may have {MAX_TOKENS} parts; split it up with helper keys")
+        raise ValueError(
+            f"a formula may have {MAX_TOKENS} parts; split it up with helper keys"
+        )
     parser = _Parser(tokens)
     expression = parser.expression()
     parser.expect("")
@@ -65,7 +67,9 @@ class _Parser:
             functions.add(OPERATORS[self._take()])
             operands.append(self._operand())
         if len(functions) > 1:
-            raise ValueError("different operators are mixed; add brackets to say which comes first")
+            raise ValueError(
+                "different operators are mixed; add brackets to say which comes first"
+            )
         return Operation(functions.pop(), tuple(operands)) if functions else operands[0]
 
     def expect(self, wanted: str) -> None:
@@ -94,7 +98,9 @@ class _Parser:
 
     def _call(self, function: str) -> Operation:
         if function not in FUNCTIONS:
-            raise ValueError(f"{function} is not a function; use one of {', '.join(FUNCTIONS)}")
+            raise ValueError(
+                f"{function} is not a function; use one of {', '.join(FUNCTIONS)}"
+            )
         self.expect("(")
         operand = self.expression()
         margin = self._margin() if function in MARGIN_FUNCTIONS else None

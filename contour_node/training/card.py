@@ -11,11 +11,18 @@ from contour_node.training.survey import Survey
 
 CARD_FILE = "README.md"
 CURVE_FILE = "curve.png"
-_SYNTHESISED = "Images were synthesised from label maps, so measure it on real scans too.", ""
+_SYNTHESISED = (
+    "Images were synthesised from label maps, so measure it on real scans too.",
+    "",
+)
 
 
 def model_card(
-    model: Model, found: Survey, steps: int, trials: list[Trial], non_patients: dict[str, Trial]
+    model: Model,
+    found: Survey,
+    steps: int,
+    trials: list[Trial],
+    non_patients: dict[str, Trial],
 ) -> str:
     manifest = model.manifest
     held = sum(trial.is_held(manifest) for trial in trials)
@@ -33,19 +40,31 @@ def model_card(
         "",
         f"## On {len(trials)} scans of patients that it never saw",
         "",
-        *(_SYNTHESISED if any(record.is_label_map for record in found.validation) else ()),
+        *(
+            _SYNTHESISED
+            if any(record.is_label_map for record in found.validation)
+            else ()
+        ),
         *results_table(manifest.label_names, trials),
         "",
         "Spearman is the rank correlation between the model's confidence and the Dice.",
         "",
         "## Limits",
         "",
-        *([f"- It looks only where {manifest.region.model} points."] if manifest.region else []),
+        *(
+            [f"- It looks only where {manifest.region.model} points."]
+            if manifest.region
+            else []
+        ),
         f"- Spacing coarser than {_by(manifest.max_spacing_mm)} mm (z, y, x) is held.",
         f"- The anatomy check holds {held} of those scans; {', and '.join(verdicts)}.",
         *(
             f"- {label.name} is flagged outside {low:g} to {high:g} cc"
-            + (f", or below confidence {label.low_confidence}." if label.low_confidence else ".")
+            + (
+                f", or below confidence {label.low_confidence}."
+                if label.low_confidence
+                else "."
+            )
             for label in manifest.labels
             for low, high in filter(None, [label.volume_range_cc])
         ),
@@ -58,7 +77,8 @@ def save_curve(losses: list[float], path: Path) -> None:
     axes, width = figure.subplots(), max(1, len(losses) // 50)
     axes.plot(losses, color="0.8", linewidth=0.5)
     axes.plot(
-        np.arange(width - 1, len(losses)), np.convolve(losses, np.ones(width) / width, "valid")
+        np.arange(width - 1, len(losses)),
+        np.convolve(losses, np.ones(width) / width, "valid"),
     )
     axes.set(xlabel="step", ylabel="Dice loss + cross-entropy")
     figure.savefig(path)

@@ -13,7 +13,9 @@ from contour_node.training.synthesis import LabelMap
 class TrainingCase:
     volume: Volume
     masks: dict[str, Mask]  # an empty mask means absent; no entry means not drawn
-    label_map: LabelMap | None = None  # where images are synthesised, in place of the volume
+    label_map: LabelMap | None = (
+        None  # where images are synthesised, in place of the volume
+    )
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,13 @@ def dicom_scans(folder: Path, problems: list[str]) -> list[Scan]:
         try:
             image = images_of(rtstruct, series)[0]
             if rtstruct.text("PatientID") != image.text("PatientID"):
-                raise ContourNodeError(f"{rtstruct.path} and its images name different patients.")
+                raise ContourNodeError(
+                    f"{rtstruct.path} and its images name different patients."
+                )
             if rtstruct.text("Manufacturer") == PRODUCT and not _is_approved(rtstruct):
-                raise ContourNodeError(f"{rtstruct.path} is our own output, and is not approved.")
+                raise ContourNodeError(
+                    f"{rtstruct.path} is our own output, and is not approved."
+                )
             drawn.setdefault(image.text("SeriesInstanceUID"), []).append(rtstruct)
         except ContourNodeError as error:
             problems.append(str(error))
@@ -31,19 +35,27 @@ def dicom_scans(folder: Path, problems: list[str]) -> list[Scan]:
     for uid, rtstructs in drawn.items():
         chosen = {r.uid: r for r in list(filter(_is_approved, rtstructs)) or rtstructs}
         if len(chosen) > 1:
-            problems.append(f"{rtstructs[0].path} is one of several for its series: keep one.")
+            problems.append(
+                f"{rtstructs[0].path} is one of several for its series: keep one."
+            )
         else:
             _, rtstruct = chosen.popitem()
             paths = [image.path for image in series[uid]]
             scans.append(
-                Scan(rtstruct.text("PatientID") or uid, partial(_read, paths, rtstruct.path))
+                Scan(
+                    rtstruct.text("PatientID") or uid,
+                    partial(_read, paths, rtstruct.path),
+                )
             )
     return scans
 
 
 def plain_dicom_scans(folder: Path) -> list[Scan]:
     series = group_series(dicom_files(folder))
-    return [Scan(uid, partial(_read, [i.path for i in own], None)) for uid, own in series.items()]
+    return [
+        Scan(uid, partial(_read, [i.path for i in own], None))
+        for uid, own in series.items()
+    ]
 
 
 def _is_approved(rtstruct: Image) -> bool:

@@ -22,7 +22,9 @@ _AIR_VOXELS = 6  # kept around the body, whose outline is found against them
 
 
 def label_map_scans(folder: Path, tissues: Tissues) -> list[Scan]:
-    return [Scan(stem_of(p), partial(_read, p, tissues)) for p in nifti_files(folder, "*")]
+    return [
+        Scan(stem_of(p), partial(_read, p, tissues)) for p in nifti_files(folder, "*")
+    ]
 
 
 def pictured(case: TrainingCase, seed: int) -> Iterator[TrainingCase]:
@@ -34,11 +36,14 @@ def pictured(case: TrainingCase, seed: int) -> Iterator[TrainingCase]:
     for contrast in case.label_map.contrasts * PICTURES_PER_CONTRAST:
         volume = case.label_map.picture(source, random, contrast)
         covers = {
-            name: resample(torch.from_numpy(mask.dense()).float(), source, volume.geometry, 0)
+            name: resample(
+                torch.from_numpy(mask.dense()).float(), source, volume.geometry, 0
+            )
             for name, mask in case.masks.items()
         }
         yield TrainingCase(
-            volume, {n: Mask.of(volume.geometry, c.numpy() > 0.5) for n, c in covers.items()}
+            volume,
+            {n: Mask.of(volume.geometry, c.numpy() > 0.5) for n, c in covers.items()},
         )
 
 
@@ -49,15 +54,24 @@ def _read(path: Path, tissues: Tissues) -> TrainingCase:
     labels = read_nifti(path, "MR")
     if not (body := Mask.of(labels.geometry, labels.values_zyx != 0)):
         raise ContourNodeError(f"{path} is empty.")
-    box = labels.geometry.box_around(labels.geometry.crop(body.box).corners_lps(_AIR_VOXELS))
+    box = labels.geometry.box_around(
+        labels.geometry.crop(body.box).corners_lps(_AIR_VOXELS)
+    )
     values, grid = labels.values_zyx[box], labels.geometry.crop(box)
     present = np.unique(values)
-    if unknown := [value for value in present.tolist() if value not in tissues.row_of_label]:
-        raise ContourNodeError(f"{path} has the value {unknown[0]:g}, which {TISSUES_FILE} lacks.")
+    if unknown := [
+        value for value in present.tolist() if value not in tissues.row_of_label
+    ]:
+        raise ContourNodeError(
+            f"{path} has the value {unknown[0]:g}, which {TISSUES_FILE} lacks."
+        )
     places = np.searchsorted(present, values)
-    rows = np.array([tissues.row_of_label[value] for value in present.tolist()], np.uint16)
+    rows = np.array(
+        [tissues.row_of_label[value] for value in present.tolist()], np.uint16
+    )
     masks = {
-        n: Mask.of(grid, np.isin(present, own)[places]) for n, own in tissues.structures.items()
+        n: Mask.of(grid, np.isin(present, own)[places])
+        for n, own in tissues.structures.items()
     }
     silhouette = Volume((values != 0).astype(np.float32), grid, "MR")
     return TrainingCase(silhouette, masks, LabelMap.of(rows[places], grid, tissues))

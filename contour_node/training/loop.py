@@ -30,11 +30,17 @@ def masked_loss(logits: Tensor, targets: Tensor, drawn: Tensor) -> Tensor:
     probability. Plain Dice drives each to 0 or 1.
     """
     logits, targets = logits.flatten(2), targets.flatten(2)
-    entropy = binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(2)
+    entropy = binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(
+        2
+    )
     probabilities = logits.sigmoid()
     overlap, found, wanted = (
         (torch.linalg.vecdot(a, b) * drawn).sum(0)
-        for a, b in ((probabilities, targets), (probabilities, probabilities), (targets, targets))
+        for a, b in (
+            (probabilities, targets),
+            (probabilities, probabilities),
+            (targets, targets),
+        )
     )
     in_view = wanted > 0
     dice_loss = (1 - (2 * overlap + 1) / (found + wanted + 1)) * in_view
@@ -51,23 +57,38 @@ class Trainer:
     """Takes up from `checkpoint` where that exists."""
 
     def __init__(
-        self, manifest: Manifest, steps: int, seed: int, device: torch.device, checkpoint: Path
+        self,
+        manifest: Manifest,
+        steps: int,
+        seed: int,
+        device: torch.device,
+        checkpoint: Path,
     ) -> None:
         torch.manual_seed(seed)
         self.network = UNet(manifest).to(device)
         self.losses: list[float] = []
         self._manifest, self._steps, self._seed = manifest, steps, seed
         self._device, self._checkpoint = device, checkpoint
-        self._run = {"manifest": manifest.model_dump_json(), "steps": steps, "seed": seed}
+        self._run = {
+            "manifest": manifest.model_dump_json(),
+            "steps": steps,
+            "seed": seed,
+        }
         parameters = dict(self.network.named_parameters())
-        nn.init.constant_(parameters["head.bias"], -5)  # nearly every voxel is background
+        nn.init.constant_(
+            parameters["head.bias"], -5
+        )  # nearly every voxel is background
         # Muon takes matrices, so it gets flat views of the inner kernels; AdamW gets the rest.
         self._kernels = [p for p in parameters.values() if p.ndim == 5][1:-1]
         self._matrices = [_as_matrix(kernel.detach()) for kernel in self._kernels]
-        others = [p for p in parameters.values() if all(p is not k for k in self._kernels)]
+        others = [
+            p for p in parameters.values() if all(p is not k for k in self._kernels)
+        ]
         self._optimisers = [
             torch.optim.Muon(
-                self._matrices, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
+                self._matrices,
+                weight_decay=WEIGHT_DECAY,
+                adjust_lr_fn="match_rms_adamw",
             ),
             torch.optim.AdamW(others, weight_decay=0),
         ]
@@ -80,11 +101,18 @@ class Trainer:
 
     def start_from(self, network: UNet, manifest: Manifest) -> None:
         """Another model's weights; of its head, those of the labels that this one has too."""
-        if (manifest.stages, manifest.windows) != (self._manifest.stages, self._manifest.windows):
-            raise ContourNodeError(f"{manifest.name} has another network than this data needs.")
+        if (manifest.stages, manifest.windows) != (
+            self._manifest.stages,
+            self._manifest.windows,
+        ):
+            raise ContourNodeError(
+                f"{manifest.name} has another network than this data needs."
+            )
         ours, theirs = self.network.state_dict(), network.state_dict()
         for key in ("head.weight", "head.bias"):
-            rows = dict(zip(manifest.label_names, theirs[key].to(self._device), strict=True))
+            rows = dict(
+                zip(manifest.label_names, theirs[key].to(self._device), strict=True)
+            )
             fresh = zip(self._manifest.label_names, ours[key], strict=True)
             theirs[key] = torch.stack([rows.get(name, row) for name, row in fresh])
         self.network.load_state_dict(theirs)
@@ -100,7 +128,10 @@ class Trainer:
     def weights(self) -> dict[str, Tensor]:
         """Kernels in half precision, which halves the file."""
         state = self.network.state_dict()
-        return {name: each.half() if each.ndim == 5 else each for name, each in state.items()}
+        return {
+            name: each.half() if each.ndim == 5 else each
+            for name, each in state.items()
+        }
 
     def save(self) -> None:
         state = {
@@ -114,7 +145,9 @@ class Trainer:
         partial.replace(self._checkpoint)
 
     def _resume(self) -> None:
-        state = torch.load(self._checkpoint, map_location=self._device, weights_only=True)
+        state = torch.load(
+            self._checkpoint, map_location=self._device, weights_only=True
+        )
         if state["run"] != self._run:
             raise ContourNodeError(
                 f"{self._checkpoint} belongs to a run with other data or options. "
@@ -135,7 +168,9 @@ class Trainer:
         loss = masked_loss(logits.float().contiguous(), targets, drawn)
         self.network.zero_grad()
         torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(self.network.parameters(), 2.0, error_if_nonfinite=True)
+        nn.utils.clip_grad_norm_(
+            self.network.parameters(), 2.0, error_if_nonfinite=True
+        )
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
             matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         rate = LEARNING_RATE * min((self.step + 1) / WARM_UP_STEPS, 1, remaining / 0.8)

@@ -17,8 +17,14 @@ from contour_node.training.cases import Scan, TrainingCase
 def nifti_scans(folder: Path) -> list[Scan]:
     if (folder / "imagesTr").is_dir():
         return _pairs(folder)
-    images = [path for path in nifti_files(folder, "*/*") if stem_of(path).upper() in ("CT", "MR")]
-    return [Scan(image.parent.name, partial(read_patient_folder, image)) for image in images]
+    images = [
+        path
+        for path in nifti_files(folder, "*/*")
+        if stem_of(path).upper() in ("CT", "MR")
+    ]
+    return [
+        Scan(image.parent.name, partial(read_patient_folder, image)) for image in images
+    ]
 
 
 def read_patient_folder(image: Path) -> TrainingCase:
@@ -26,7 +32,8 @@ def read_patient_folder(image: Path) -> TrainingCase:
     volume = read_nifti(image, stem_of(image).upper())
     others = [path for path in nifti_files(image.parent, "*") if path != image]
     return TrainingCase(
-        volume, {stem_of(p): Mask.of(volume.geometry, _labels(p, volume) > 0) for p in others}
+        volume,
+        {stem_of(p): Mask.of(volume.geometry, _labels(p, volume) > 0) for p in others},
     )
 
 
@@ -44,11 +51,17 @@ def _pairs(folder: Path) -> list[Scan]:
         volume = read_nifti(folder / "imagesTr" / image, modality)
         values = _labels(labels, volume)
         masks = {
-            name: Mask.of(volume.geometry, np.isin(values, own)) for name, own in classes.items()
+            name: Mask.of(volume.geometry, np.isin(values, own))
+            for name, own in classes.items()
         }
-        return TrainingCase(volume, {name: mask for name, mask in masks.items() if mask})
+        return TrainingCase(
+            volume, {name: mask for name, mask in masks.items() if mask}
+        )
 
-    return [Scan(stem_of(path), partial(read, path)) for path in nifti_files(folder, "labelsTr/*")]
+    return [
+        Scan(stem_of(path), partial(read, path))
+        for path in nifti_files(folder, "labelsTr/*")
+    ]
 
 
 def _labels(path: Path, image: Volume) -> np.ndarray:

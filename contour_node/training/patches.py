@@ -14,7 +14,9 @@ from contour_node.structures.symmetry import mirror_images
 from contour_node.training.sources import ANYWHERE, Source
 from contour_node.training.synthesis import smooth_field
 
-STRUCTURE_SHARE = 0.72  # of patches are drawn around a structure, the rest anywhere in a body
+STRUCTURE_SHARE = (
+    0.72  # of patches are drawn around a structure, the rest anywhere in a body
+)
 # A head lies in a mask for CT, and freely in an MR coil.
 MAX_ROTATION_DEGREES_ZYX = {"CT": (12, 8, 15), "MR": (25, 20, 35)}
 MAX_BEND_VOXELS = 1.7  # the standard deviation of the elastic deformation
@@ -38,7 +40,9 @@ class PatchSampler:
             is_thick | ~is_thick.any()
         )
         self._max_bend_mm = (
-            torch.tensor(manifest.spacing_mm) * MAX_BEND_VOXELS * torch.tensor(~is_thick)
+            torch.tensor(manifest.spacing_mm)
+            * MAX_BEND_VOXELS
+            * torch.tensor(~is_thick)
         )
         self._is_mr = manifest.modality == "MR"
         axes = [
@@ -48,9 +52,13 @@ class PatchSampler:
         self._offsets_mm = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
         self._reach_mm = self._offsets_mm[-1, -1, -1].numpy()
 
-    def batch(self, size: int, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    def batch(
+        self, size: int, random: np.random.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Images (batch, z, y, x) in HU, targets (batch, labels, z, y, x), and which are drawn."""
-        images, targets, drawn = zip(*(self._patch(random) for _ in range(size)), strict=True)
+        images, targets, drawn = zip(
+            *(self._patch(random) for _ in range(size)), strict=True
+        )
         return torch.stack(images), torch.stack(targets), torch.stack(drawn)
 
     def _patch(self, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
@@ -58,7 +66,9 @@ class PatchSampler:
         if random.random() < STRUCTURE_SHARE:
             label, sources = self._holders[random.integers(len(self._holders))]
         source = sources[random.integers(len(sources))]
-        centre = source.centres[label][random.integers(len(source.centres[label]))].numpy()
+        centre = source.centres[label][
+            random.integers(len(source.centres[label]))
+        ].numpy()
         shift_mm = random.uniform(-0.6, 0.6, 3) * self._reach_mm
         image, target = self._cut(source, centre + shift_mm / source.spacing_mm, random)
         if len(image) > 1 and random.random() < SCAN_END_SHARE:
@@ -69,7 +79,11 @@ class PatchSampler:
             image = _vary_mr_contrast(image, random)
         image, drawn = _vary_intensity(image, random) + AIR_HU, source.drawn
         if self._mirrored and random.random() < 0.5:
-            return image.flip(-1), target[self._mirrored].flip(-1), drawn[self._mirrored]
+            return (
+                image.flip(-1),
+                target[self._mirrored].flip(-1),
+                drawn[self._mirrored],
+            )
         return image, target, drawn
 
     def _cut(
@@ -79,14 +93,18 @@ class PatchSampler:
         turn = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
         scale = random.uniform(0.9, 1.1) * random.uniform(0.94, 1.06, 3)
         to_index = torch.from_numpy(turn * scale / source.spacing_mm).float()
-        bends = smooth_field(random, (3, 4, 4, 4), self._offsets_mm.shape[:3]).movedim(0, -1)
+        bends = smooth_field(random, (3, 4, 4, 4), self._offsets_mm.shape[:3]).movedim(
+            0, -1
+        )
         offsets_mm = self._offsets_mm + bends * (random.random() * self._max_bend_mm)
         index = offsets_mm @ to_index + torch.from_numpy(centre).float()
         image = source.above_air_hu(index, random)
         target = torch.zeros(len(source.drawn), *image.shape)
         low, high = index.flatten(0, 2).aminmax(dim=0)
         for label, (cover, corner) in source.covers.items():
-            if (high > corner - 1).all() and (low < corner + torch.tensor(cover.shape)).all():
+            if (high > corner - 1).all() and (
+                low < corner + torch.tensor(cover.shape)
+            ).all():
                 target[label] = _steepened(
                     sample_at(cover[None].float(), index - corner, "zeros")[0]
                 )
@@ -111,7 +129,9 @@ def _vary_intensity(above_air_hu: Tensor, random: np.random.Generator) -> Tensor
     image = above_air_hu + tissue * random.uniform(-25, 25)
     image += (image + AIR_HU).clamp(min=-150) * tissue * random.uniform(-0.12, 0.12)
     if random.random() < 0.4:
-        blurred = avg_pool3d(pad(image[None], [1] * 6, mode="replicate"), 3, stride=1)[0]
+        blurred = avg_pool3d(pad(image[None], [1] * 6, mode="replicate"), 3, stride=1)[
+            0
+        ]
         image = torch.lerp(image, blurred, random.uniform(-0.6, 0.6))
     if random.random() < 0.3:
         noise = torch.from_numpy(random.standard_normal(image.shape, dtype=np.float32))

@@ -27,7 +27,9 @@ WINDOWS = {
     "MR": (Window(low=-1000, high=1500, mean=-300, std=450),),
 }
 CONTEXT_MM = 144  # a patch should see this much of the patient...
-MIN_DIAMETER_VOXELS = 5  # ...unless the smallest structure would then be narrower than this
+MIN_DIAMETER_VOXELS = (
+    5  # ...unless the smallest structure would then be narrower than this
+)
 REGION_MARGIN_MM = (15, 15, 15)
 MAX_PATCH_VOXELS = 256**3
 MIN_BOTTOM_VOXELS = 3  # with fewer, oneDNN's bfloat16 gradients do not repeat
@@ -59,7 +61,9 @@ class ModelOptions:
     dimensions: Dimensions | None = None
     patch: Ints | None = None
     spacing_mm: float | None = None
-    within: str | None = None  # a model that finds the same structures, for a fine pass around them
+    within: str | None = (
+        None  # a model that finds the same structures, for a fine pass around them
+    )
 
 
 def plan_model(found: Survey, options: ModelOptions, size: Size) -> Manifest:
@@ -68,18 +72,25 @@ def plan_model(found: Survey, options: ModelOptions, size: Size) -> Manifest:
     drawn = [record for record in found.training if any(record.volumes_cc.values())]
     spacings, design = np.array([record.spacing_mm for record in drawn]), DESIGNS[size]
     usual_mm = np.median(spacings, axis=0)
-    diameter_mm = min(12.4 * np.median(found.volumes_cc(n)) ** (1 / 3) for n in found.structures)
+    diameter_mm = min(
+        12.4 * np.median(found.volumes_cc(n)) ** (1 / 3) for n in found.structures
+    )
     planned_mm = min(context_mm / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
     step_mm = max(usual_mm.min(), options.spacing_mm or planned_mm)
     spacing_mm, thick = np.full(3, step_mm), int(usual_mm.argmax())
-    dimensions = options.dimensions or ("2.5d" if usual_mm[thick] >= 2 * step_mm else "3d")
+    dimensions = options.dimensions or (
+        "2.5d" if usual_mm[thick] >= 2 * step_mm else "3d"
+    )
     stride = 2 ** (len(design.widths) - 1)
     patch = np.array(design.patch) * (1 if dimensions == "3d" else 2)
     body = np.median([record.body_mm for record in drawn], axis=0) / spacing_mm
     bottom = np.maximum(np.ceil(body / stride), MIN_BOTTOM_VOXELS)
     patch = np.minimum(patch, bottom * stride).astype(int)
     if dimensions != "3d":
-        spacing_mm[thick], patch[thick] = max(usual_mm[thick], step_mm), _THICK_DEPTH[dimensions]
+        spacing_mm[thick], patch[thick] = (
+            max(usual_mm[thick], step_mm),
+            _THICK_DEPTH[dimensions],
+        )
     stages = _stages(design, dimensions, thick)
     return Manifest.model_validate(
         {
@@ -88,15 +99,23 @@ def plan_model(found: Survey, options: ModelOptions, size: Size) -> Manifest:
             "modality": drawn[0].modality,
             "labels": [_label(found, structure) for structure in found.structures],
             "region": finder
-            and {"model": finder, "labels": found.structures, "margin_mm": REGION_MARGIN_MM},
+            and {
+                "model": finder,
+                "labels": found.structures,
+                "margin_mm": REGION_MARGIN_MM,
+            },
             "stages": stages,
             "windows": WINDOWS[drawn[0].modality],
             "spacing_mm": spacing_mm.round(2).tolist(),
             "resolution_mm": np.maximum(np.percentile(spacings, 10, axis=0), spacing_mm)
             .round(2)
             .tolist(),
-            "max_spacing_mm": np.maximum(1.2 * spacings.max(axis=0), 5.5).round(1).tolist(),
-            "patch": _fitting(options.patch, stages) if options.patch else patch.tolist(),
+            "max_spacing_mm": np.maximum(1.2 * spacings.max(axis=0), 5.5)
+            .round(1)
+            .tolist(),
+            "patch": _fitting(options.patch, stages)
+            if options.patch
+            else patch.tolist(),
             "tile_step": 0.67,
         }
     )
@@ -107,9 +126,14 @@ def seconds_per_step(manifest: Manifest, device: torch.device) -> float:
     network = UNet(manifest).to(device)
     stride = _total_stride(manifest.stages)
     corner = (
-        manifest.patch if device.type == "cuda" else np.minimum(manifest.patch, 2 * stride).tolist()
+        manifest.patch
+        if device.type == "cuda"
+        else np.minimum(manifest.patch, 2 * stride).tolist()
     )
-    channels, seconds = torch.randn(BATCH, len(manifest.windows), *corner, device=device), []
+    channels, seconds = (
+        torch.randn(BATCH, len(manifest.windows), *corner, device=device),
+        [],
+    )
     for _ in range(3):
         started = time.perf_counter()
         with training_precision(device):
@@ -126,11 +150,19 @@ def _stages(design: _Design, dimensions: Dimensions, thick: int) -> list[Stage]:
     for level, width in enumerate(design.widths):
         stride, kernel = [2 if level else 1] * 3, [3] * 3
         if dimensions != "3d":
-            stride[thick], kernel[thick] = 1, 3 if (dimensions, level) == ("2.5d", 0) else 1
+            stride[thick], kernel[thick] = (
+                1,
+                3 if (dimensions, level) == ("2.5d", 0) else 1,
+            )
         depth = 2 if level else design.top_depth
         stages.append(
             Stage.model_validate(
-                {"width": width, "stride": stride, "kernel": kernel, "encoder_depth": depth}
+                {
+                    "width": width,
+                    "stride": stride,
+                    "kernel": kernel,
+                    "encoder_depth": depth,
+                }
             )
         )
     return stages
@@ -143,7 +175,11 @@ def _total_stride(stages: Sequence[Stage]) -> np.ndarray:
 def _fitting(patch: Ints, stages: list[Stage]) -> Ints:
     stride = _total_stride(stages)
     least = np.where(stride > 1, MIN_BOTTOM_VOXELS * stride, 1)
-    if np.any(patch % stride) or np.any(patch < least) or math.prod(patch) > MAX_PATCH_VOXELS:
+    if (
+        np.any(patch % stride)
+        or np.any(patch < least)
+        or math.prod(patch) > MAX_PATCH_VOXELS
+    ):
         raise ContourNodeError(
             f"For this network, --patch takes multiples of {stride}, from {least}, "
             f"and up to {MAX_PATCH_VOXELS:,} voxels in all."

@@ -48,14 +48,18 @@ def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Mod
     target, models = settings.models.folder_for(run.name), settings.models
     work = settings.data_dir / "training" / f"{run.name}-v{run.version}"
     if target.exists() and models.get(run.name).manifest.version == run.version:
-        raise ContourNodeError(f"{run.name} v{run.version} is installed: give a new --version.")
+        raise ContourNodeError(
+            f"{run.name} v{run.version} is installed: give a new --version."
+        )
     found = survey(run.data, settings.aliases, run.structures, run.elsewhere)
     for line in found.report():
         say(line)
     if run.within:
         _require_finder(models.get(run.within).manifest, run, found)
         # A fine pass is never shown another part of the body.
-        found = replace(found, training=[r for r in found.training if any(r.volumes_cc.values())])
+        found = replace(
+            found, training=[r for r in found.training if any(r.volumes_cc.values())]
+        )
     engine, start = (
         Engine(settings.node.device),
         models.get(run.start_from) if run.start_from else None,
@@ -67,7 +71,9 @@ def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Mod
         f"Plan: {budget.size} network, {budget.steps} steps, "
         f"spacing {manifest.spacing_mm} mm, patch {manifest.patch}"
     )
-    trainer = Trainer(manifest, budget.steps, run.seed, engine.device, work / "checkpoint.pt")
+    trainer = Trainer(
+        manifest, budget.steps, run.seed, engine.device, work / "checkpoint.pt"
+    )
     if start and trainer.step == 0:
         trainer.start_from(engine.load(start)[0], start.manifest)
     if trainer.step < budget.steps:
@@ -83,8 +89,12 @@ def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Mod
         name: try_model(engine, models, draft, case)
         for name, case in non_patients(manifest.modality)
     }
-    model = save_model(target, with_limits(manifest, found, trials), [trainer.weights()])
-    (target / CARD_FILE).write_text(model_card(model, found, budget.steps, trials, others))
+    model = save_model(
+        target, with_limits(manifest, found, trials), [trainer.weights()]
+    )
+    (target / CARD_FILE).write_text(
+        model_card(model, found, budget.steps, trials, others)
+    )
     save_curve(trainer.losses, target / CURVE_FILE)
     shutil.rmtree(work)
     return model
@@ -92,19 +102,29 @@ def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Mod
 
 def _require_finder(finder: Manifest, run: Run, found: Survey) -> None:
     if finder.name == run.name or finder.region:
-        raise ContourNodeError("--within needs another model, and one that sees the whole scan.")
+        raise ContourNodeError(
+            "--within needs another model, and one that sees the whole scan."
+        )
     if finder.modality != found.training[0].modality:
-        raise ContourNodeError(f"--within {finder.name} is for {finder.modality}, unlike the data.")
+        raise ContourNodeError(
+            f"--within {finder.name} is for {finder.modality}, unlike the data."
+        )
     if missing := [name for name in found.structures if name not in finder.label_names]:
-        raise ContourNodeError(f"--within {finder.name} does not find {', '.join(missing)}.")
+        raise ContourNodeError(
+            f"--within {finder.name} does not find {', '.join(missing)}."
+        )
 
 
-def _budget(run: Run, found: Survey, engine: Engine, path: Path, start: Model | None) -> _Budget:
+def _budget(
+    run: Run, found: Survey, engine: Engine, path: Path, start: Model | None
+) -> _Budget:
     """The largest network that gets enough steps in the time."""
     if path.exists():
         return _Budget.model_validate_json(path.read_bytes())
     widths = start and tuple(stage.width for stage in start.manifest.stages)
-    fixed = run.size or next((size for size, d in plan.DESIGNS.items() if d.widths == widths), None)
+    fixed = run.size or next(
+        (size for size, d in plan.DESIGNS.items() if d.widths == widths), None
+    )
     sizes: list[plan.Size] = [fixed] if fixed else ["small", "medium", "large"]
     budgets: list[_Budget] = []
     for size in sizes:
@@ -117,13 +137,20 @@ def _budget(run: Run, found: Survey, engine: Engine, path: Path, start: Model | 
     return budgets[-1]
 
 
-def _train(trainer: Trainer, found: Survey, manifest: Manifest, steps: int, curve: Path) -> None:
+def _train(
+    trainer: Trainer, found: Survey, manifest: Manifest, steps: int, curve: Path
+) -> None:
     records = track(found.training, "Preparing", transient=True)
     sampler = PatchSampler(
-        [prepare_source(r.read(manifest.label_names), manifest) for r in records], manifest
+        [prepare_source(r.read(manifest.label_names), manifest) for r in records],
+        manifest,
     )
-    with Progress(*Progress.get_default_columns(), TextColumn("{task.fields[note]}")) as progress:
-        task = progress.add_task("Training", total=steps, completed=trainer.step, note="")
+    with Progress(
+        *Progress.get_default_columns(), TextColumn("{task.fields[note]}")
+    ) as progress:
+        task = progress.add_task(
+            "Training", total=steps, completed=trainer.step, note=""
+        )
         for loss in trainer.run(sampler):
             progress.update(task, advance=1, note=f"loss {loss:.3f}")
             if trainer.step % (5 * CHECKPOINT_STEPS) == 0:

@@ -33,11 +33,20 @@ class Trial:
         return not is_known_anatomy(manifest, self.found)
 
 
-def try_model(engine: Engine, models: Models, model: Model, case: TrainingCase) -> Trial:
+def try_model(
+    engine: Engine, models: Models, model: Model, case: TrainingCase
+) -> Trial:
     names = set(map(str.lower, model.manifest.label_names))
-    found = Passes(engine, models, case.volume, find_body(case.volume)).segment(model, names)
+    found = Passes(engine, models, case.volume, find_body(case.volume)).segment(
+        model, names
+    )
     return Trial(
-        found, {n: agreement(found[n].mask, drawn) for n, drawn in case.masks.items() if drawn}
+        found,
+        {
+            n: agreement(found[n].mask, drawn)
+            for n, drawn in case.masks.items()
+            if drawn
+        },
     )
 
 
@@ -53,14 +62,22 @@ def non_patients(modality: str) -> Iterator[tuple[str, TrainingCase]]:
 
 def with_limits(manifest: Manifest, found: Survey, trials: list[Trial]) -> Manifest:
     """Landmarks are the structures that were shown to be absent elsewhere, or else all."""
-    absent = {name for r in found.training for name, cc in r.volumes_cc.items() if cc == 0}
+    absent = {
+        name for r in found.training for name, cc in r.volumes_cc.items() if cc == 0
+    }
     labels = []
     for label in manifest.labels:
-        seen = [t.found[label.name].confidence or 0 for t in trials if label.name in t.scores]
+        seen = [
+            t.found[label.name].confidence or 0
+            for t in trials
+            if label.name in t.scores
+        ]
         changes = {}
         if seen := [confidence for confidence in seen if confidence]:
             low = max(
-                float(np.mean(seen)) - _LOW_CONFIDENCE_SDS * max(float(np.std(seen)), 0.01), 0
+                float(np.mean(seen))
+                - _LOW_CONFIDENCE_SDS * max(float(np.std(seen)), 0.01),
+                0,
             )
             changes["low_confidence"] = round(float(low), 3)
             if label.name in absent or not absent:

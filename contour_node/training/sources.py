@@ -25,10 +25,14 @@ ANYWHERE = -1
 @dataclass(frozen=True)
 class Source:
     above_air_hu: Callable[[Tensor, Generator], Tensor]  # at (z, y, x, 3) voxel indices
-    covers: dict[int, tuple[Tensor, Tensor]]  # by label: partial volumes in a box, and its corner
+    covers: dict[
+        int, tuple[Tensor, Tensor]
+    ]  # by label: partial volumes in a box, and its corner
     drawn: Tensor  # (labels,)
     spacing_mm: Floats
-    centres: dict[int, Tensor]  # voxel indices inside each label, and ANYWHERE that it will look
+    centres: dict[
+        int, Tensor
+    ]  # voxel indices inside each label, and ANYWHERE that it will look
 
 
 def prepare_source(case: TrainingCase, manifest: Manifest) -> Source:
@@ -36,7 +40,9 @@ def prepare_source(case: TrainingCase, manifest: Manifest) -> Source:
     values, cropped = body_only(case.volume, body)
     # A grid near the model's is kept, so that a patch is interpolated once, as in inference.
     own_mm = cropped.upright_spacing_mm
-    spacing_mm = np.where(1.5 * own_mm > manifest.spacing_mm, own_mm, manifest.spacing_mm)
+    spacing_mm = np.where(
+        1.5 * own_mm > manifest.spacing_mm, own_mm, manifest.spacing_mm
+    )
     grid = cropped.upright(spacing_mm)
     image = resample(values, cropped, grid, AIR_HU, manifest.resolution_mm) - AIR_HU
     anywhere = (image > 0.3 * image.max().clamp(max=1667)).numpy()
@@ -47,11 +53,18 @@ def prepare_source(case: TrainingCase, manifest: Manifest) -> Source:
     for label, name in enumerate(manifest.label_names):
         if mask := case.masks.get(name):
             cover = resample(
-                torch.from_numpy(mask.within(body.box)).float(), cropped, grid, 0, spacing_mm
+                torch.from_numpy(mask.within(body.box)).float(),
+                cropped,
+                grid,
+                0,
+                spacing_mm,
             )
             if len(inside := (cover > 0.5).nonzero()):
                 box = Mask.of(grid, (cover > 0.002).numpy()).box
-                covers[label] = cover[box].half(), torch.tensor([side.start for side in box])
+                covers[label] = (
+                    cover[box].half(),
+                    torch.tensor([side.start for side in box]),
+                )
                 centres[label] = inside.short()
     drawn = torch.tensor([name in case.masks for name in manifest.label_names])
     values_at = (
@@ -67,10 +80,16 @@ def _scanned_at(image: Tensor, index_zyx: Tensor, _: Generator) -> Tensor:
 
 
 def _painted_at(
-    label_map: LabelMap, grid: Geometry, resolution_mm: float, index_zyx: Tensor, random: Generator
+    label_map: LabelMap,
+    grid: Geometry,
+    resolution_mm: float,
+    index_zyx: Tensor,
+    random: Generator,
 ) -> Tensor:
     ends = torch.stack(index_zyx.flatten(0, 2).aminmax(dim=0)).numpy()
-    view = grid.crop(grid.box_around(grid.to_patient(ends.clip(0, np.array(grid.shape) - 1))))
+    view = grid.crop(
+        grid.box_around(grid.to_patient(ends.clip(0, np.array(grid.shape) - 1)))
+    )
     picture = label_map.picture(view, random, resolution_mm=resolution_mm)
     first, second = picture.geometry.to_index(grid.to_patient([(0, 0, 0), (1, 1, 1)]))
     at = index_zyx * index_zyx.new_tensor(second - first) + index_zyx.new_tensor(first)

@@ -37,14 +37,21 @@ class Record:
     own_names: dict[str, str]  # by the name for training
     volumes_cc: dict[str, float]
     is_label_map: bool
-    is_elsewhere: bool = False  # another part of the body, where no structure is to be found
+    is_elsewhere: bool = (
+        False  # another part of the body, where no structure is to be found
+    )
 
     def read(self, names: list[str]) -> TrainingCase:
         case = self.scan.read()
         if self.is_elsewhere:
-            return replace(case, masks=dict.fromkeys(names, Mask.empty(case.volume.geometry)))
+            return replace(
+                case, masks=dict.fromkeys(names, Mask.empty(case.volume.geometry))
+            )
         return replace(
-            case, masks={n: case.masks[own] for n, own in self.own_names.items() if n in names}
+            case,
+            masks={
+                n: case.masks[own] for n, own in self.own_names.items() if n in names
+            },
         )
 
 
@@ -66,26 +73,36 @@ class Survey:
                 sum(not any(r.volumes_cc.values()) for r in own),
             )
             yield f"{role}: {len(own)} scans of {len(patients)} patients, {blank} blank"
-        for axis, mm in zip("zyx", np.transpose([r.spacing_mm for r in records]), strict=True):
+        for axis, mm in zip(
+            "zyx", np.transpose([r.spacing_mm for r in records]), strict=True
+        ):
             yield f"Spacing in {axis}: {mm.min():.2f} to {mm.max():.2f} mm"
         for name in sorted({name for record in records for name in record.own_names}):
-            counts = Counter(r.own_names[name] for r in records if r.volumes_cc.get(name))
+            counts = Counter(
+                r.own_names[name] for r in records if r.volumes_cc.get(name)
+            )
             spelt = ", ".join(f"{own} ({count})" for own, count in counts.most_common())
             yield f"{'Train' if name in self.structures else 'Leave'} {name}: {spelt}"
         for name in self.structures:
             usual = np.median(self.volumes_cc(name))
             for record in records:
-                if (cc := record.volumes_cc.get(name)) and abs(np.log(cc / usual)) > np.log(
-                    OUTLIER_FACTOR
-                ):
+                if (cc := record.volumes_cc.get(name)) and abs(
+                    np.log(cc / usual)
+                ) > np.log(OUTLIER_FACTOR):
                     yield f"Outlier: {name} of {record.scan.patient} is {cc / usual:.1f} x usual"
         yield from (f"Not used: {problem}" for problem in self.problems)
 
 
-def survey(folder: Path, aliases: Aliases, structures: list[str], elsewhere: Path | None) -> Survey:
+def survey(
+    folder: Path, aliases: Aliases, structures: list[str], elsewhere: Path | None
+) -> Survey:
     problems: list[str] = []
 
-    tissues = read_tissues(folder / TISSUES_FILE) if (folder / TISSUES_FILE).exists() else None
+    tissues = (
+        read_tissues(folder / TISSUES_FILE)
+        if (folder / TISSUES_FILE).exists()
+        else None
+    )
 
     def records_in(part: Path) -> list[Record]:
         scans = label_map_scans(part, tissues) if tissues else []
@@ -93,20 +110,32 @@ def survey(folder: Path, aliases: Aliases, structures: list[str], elsewhere: Pat
         return _records(scans, aliases, problems)
 
     if (folder / "train").is_dir() and (folder / "validation").is_dir():
-        training, validation = records_in(folder / "train"), records_in(folder / "validation")
+        training, validation = (
+            records_in(folder / "train"),
+            records_in(folder / "validation"),
+        )
     else:
         training, validation = _split(records_in(folder))
-    if shared := {r.scan.patient for r in training} & {r.scan.patient for r in validation}:
-        raise ContourNodeError(f"{', '.join(sorted(shared))}: in both train and validation.")
+    if shared := {r.scan.patient for r in training} & {
+        r.scan.patient for r in validation
+    }:
+        raise ContourNodeError(
+            f"{', '.join(sorted(shared))}: in both train and validation."
+        )
     if not (training and validation):
         raise ContourNodeError(
             "\n".join([f"{folder} has fewer than two contoured patients.", *problems])
         )
     chosen = _chosen_structures(training, list(map(aliases.name_for, structures)))
     if elsewhere:
-        others = _records(nifti_scans(elsewhere) or plain_dicom_scans(elsewhere), aliases, problems)
+        others = _records(
+            nifti_scans(elsewhere) or plain_dicom_scans(elsewhere), aliases, problems
+        )
         absent = dict.fromkeys(chosen, 0.0)
-        training += [replace(r, own_names={}, volumes_cc=absent, is_elsewhere=True) for r in others]
+        training += [
+            replace(r, own_names={}, volumes_cc=absent, is_elsewhere=True)
+            for r in others
+        ]
     if len({record.modality for record in training + validation}) > 1:
         raise ContourNodeError("The scans mix CT and MR; a model is for one of them.")
     return Survey(training, validation, chosen, problems)
@@ -143,14 +172,21 @@ def _record(scan: Scan, aliases: Aliases, problems: list[str]) -> Record:
     body_mm = np.ptp(grid.corners_lps(0.5), axis=0)[::-1]
     spacing_mm, is_label_map = grid.upright_spacing_mm, case.label_map is not None
     return Record(
-        scan, case.volume.modality, spacing_mm, body_mm, own_names, volumes_cc, is_label_map
+        scan,
+        case.volume.modality,
+        spacing_mm,
+        body_mm,
+        own_names,
+        volumes_cc,
+        is_label_map,
     )
 
 
 def _split(records: list[Record]) -> tuple[list[Record], list[Record]]:
     """By patient, in an order that does not depend on the files' names."""
     patients = sorted(
-        {r.scan.patient for r in records}, key=lambda p: hashlib.sha256(p.encode()).digest()
+        {r.scan.patient for r in records},
+        key=lambda p: hashlib.sha256(p.encode()).digest(),
     )
     kept = patients[: max(1, round(VALIDATION_SHARE * len(patients)))]
     return [r for r in records if r.scan.patient not in kept], [
@@ -159,13 +195,17 @@ def _split(records: list[Record]) -> tuple[list[Record], list[Record]]:
 
 
 def _chosen_structures(training: list[Record], asked: list[str]) -> list[str]:
-    counts = Counter(name for record in training for name, cc in record.volumes_cc.items() if cc)
+    counts = Counter(
+        name for record in training for name, cc in record.volumes_cc.items() if cc
+    )
     if unknown := set(asked) - set(counts):
         raise ContourNodeError(
             f"No training patient has {', '.join(unknown)}; they have {', '.join(counts)}."
         )
     common = [
-        n for n, count in counts.items() if count >= MIN_DRAWN_SHARE * len(training) and n != "Body"
+        n
+        for n, count in counts.items()
+        if count >= MIN_DRAWN_SHARE * len(training) and n != "Body"
     ]
     if not (asked or common):
         raise ContourNodeError(

@@ -31,7 +31,9 @@ _SHADES = 8
 _TEXTURE_MM = 5.0
 
 
-def smooth_field(random: Generator, knots: Sequence[int], shape: Sequence[int]) -> Tensor:
+def smooth_field(
+    random: Generator, knots: Sequence[int], shape: Sequence[int]
+) -> Tensor:
     """(channels, z, y, x) standard normal values at the knots, interpolated to the shape."""
     values = torch.from_numpy(random.standard_normal(knots, dtype=np.float32))
     return interpolate(values[None], shape, mode="trilinear", align_corners=True)[0]
@@ -46,10 +48,14 @@ class LabelMap:
     tissues: Tissues
 
     @classmethod
-    def of(cls, rows_zyx: NDArray[np.uint16], geometry: Geometry, tissues: Tissues) -> "LabelMap":
+    def of(
+        cls, rows_zyx: NDArray[np.uint16], geometry: Geometry, tissues: Tissues
+    ) -> "LabelMap":
         knots = (geometry.shape * geometry.spacing_mm / _TEXTURE_MM + 2).astype(int)
         field = smooth_field(np.random.default_rng(0), (1, *knots), geometry.shape)[0]
-        blotches = field.mul_(_SHADES / 2.5).add_(_SHADES / 2).clamp_(0, _SHADES - 1).byte()
+        blotches = (
+            field.mul_(_SHADES / 2.5).add_(_SHADES / 2).clamp_(0, _SHADES - 1).byte()
+        )
         return cls(rows_zyx * _SHADES + blotches.numpy(), geometry, tissues)
 
     @property
@@ -57,7 +63,11 @@ class LabelMap:
         return [*self.tissues.brightness, ANY_CONTRAST]
 
     def picture(
-        self, view: Geometry, random: Generator, contrast: str = "", resolution_mm: float = 0
+        self,
+        view: Geometry,
+        random: Generator,
+        contrast: str = "",
+        resolution_mm: float = 0,
     ) -> Volume:
         """A scan of the part in view, with bright tissue near 1000.
 
@@ -74,7 +84,9 @@ class LabelMap:
         painted = self._palette(contrast, random).take(self.shades_zyx[box])
         if random.random() < LESION_SHARE:
             self._add_lesion(painted, box, random)
-        image = resample(torch.from_numpy(painted), self.geometry.crop(box), grid, 0, blur_mm)
+        image = resample(
+            torch.from_numpy(painted), self.geometry.crop(box), grid, 0, blur_mm
+        )
         image *= smooth_field(random, (1, 3, 3, 3), grid.shape)[0].mul_(SHADING).exp_()
         noise = torch.randn(grid.shape, generator=_generator(random))
         image.add_(noise, alpha=MAX_NOISE * random.random() ** 2).abs_()
@@ -87,21 +99,32 @@ class LabelMap:
             contrast = random.choice(list(tissues.brightness))
         low, high = tissues.brightness.get(contrast, np.tile([0.02, 1], (rows, 1))).T
         walk = random.standard_normal((rows, _SHADES)).cumsum(axis=1)
-        walk = (walk - walk.mean(axis=1, keepdims=True)) * random.uniform(0, 1.5, (rows, 1))
+        walk = (walk - walk.mean(axis=1, keepdims=True)) * random.uniform(
+            0, 1.5, (rows, 1)
+        )
         shades = np.exp((tissues.texture[:, None] * walk).clip(-1.2, 1.2))
         palette = (random.uniform(low, high)[:, None] * shades).ravel()
         palette[:_SHADES] = 0
         bright = np.percentile(
-            palette[_SHADES:], MR_BRIGHT_PERCENTILE, method="inverted_cdf", weights=self._voxels
+            palette[_SHADES:],
+            MR_BRIGHT_PERCENTILE,
+            method="inverted_cdf",
+            weights=self._voxels,
         )
-        return np.asarray(palette / max(bright, 1e-3) * random.lognormal(0, 0.1), np.float32)
+        return np.asarray(
+            palette / max(bright, 1e-3) * random.lognormal(0, 0.1), np.float32
+        )
 
-    def _add_lesion(self, painted: NDArray[np.float32], box: Box, random: Generator) -> None:
+    def _add_lesion(
+        self, painted: NDArray[np.float32], box: Box, random: Generator
+    ) -> None:
         """A lump with a rim, as a tumour, its oedema or a cavity. The structures ignore it."""
         radii = random.uniform(*LESION_RADIUS_MM) * random.uniform(0.7, 1, 3)
         radii = np.ceil(radii / self.geometry.spacing_mm).astype(int)
         centre = [random.integers(side.start, side.stop) for side in box]
-        lump = tuple(slice(c - r, c + r + 1) for c, r in zip(centre, radii, strict=True))
+        lump = tuple(
+            slice(c - r, c + r + 1) for c, r in zip(centre, radii, strict=True)
+        )
         lump = overlap(lump, box) or box
         axes = zip(np.ogrid[lump], centre, radii, strict=True)
         distance = np.sqrt(sum(((at - c) / r) ** 2 for at, c, r in axes))
@@ -115,7 +138,9 @@ class LabelMap:
     def _voxels(self) -> Floats:
         """How many have each shade, without air."""
         count = len(self.tissues.texture) * _SHADES
-        return np.bincount(self.shades_zyx.ravel(), minlength=count)[_SHADES:].astype(float)
+        return np.bincount(self.shades_zyx.ravel(), minlength=count)[_SHADES:].astype(
+            float
+        )
 
 
 def _generator(random: Generator) -> torch.Generator:

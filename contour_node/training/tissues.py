@@ -41,20 +41,32 @@ def read_tissues(path: Path) -> Tissues:
             if section.kind == "structures" or key.lower() == "labels":
                 section.refuse_hidden_item(key, str.isdecimal)
         if section.kind == "structures":
-            structures |= {name: _labels(section, name, v) for name, v in section.values.items()}
+            structures |= {
+                name: _labels(section, name, v) for name, v in section.values.items()
+            }
         elif section.kind != "tissue":
-            section.complain("", f"unknown; {suggest(section.kind, ['tissue', 'structures'])}")
+            section.complain(
+                "", f"unknown; {suggest(section.kind, ['tissue', 'structures'])}"
+            )
         elif keys := read_keys(section, _TissueKeys):
             tissues.append(keys)
             for label in _labels(section, "labels", keys.labels):
                 if rows.setdefault(label, len(tissues)) != len(tissues):
-                    section.complain("labels", f"{label} is in another tissue too; keep one.")
-    brightness = _brightness([section for section in sections if section.kind == "tissue"])
+                    section.complain(
+                        "labels", f"{label} is in another tissue too; keep one."
+                    )
+    brightness = _brightness(
+        [section for section in sections if section.kind == "tissue"]
+    )
     if not (structures and brightness):
-        mistakes.append(f"{path}: it needs [structures], and a [tissue:NAME] with a brightness.")
+        mistakes.append(
+            f"{path}: it needs [structures], and a [tissue:NAME] with a brightness."
+        )
     for name, labels in structures.items():
         if not mistakes and (unknown := set(labels) - set(rows)):
-            mistakes.append(f"{path}: [structures] {name}: {min(unknown)} is in no tissue.")
+            mistakes.append(
+                f"{path}: [structures] {name}: {min(unknown)} is in no tissue."
+            )
     if mistakes:
         raise ConfigError(mistakes)
     texture = np.array([0, *(keys.texture for keys in tissues)])
@@ -66,20 +78,27 @@ def _labels(section: Section, key: str, text: str) -> list[int]:
     items = split_list(text)
     if items and all(re.fullmatch(r"0*[1-9]\d{0,5}", item) for item in items):
         return list(map(int, items))
-    section.complain(key, "give whole numbers above 0, with commas between them; 0 is air.")
+    section.complain(
+        key, "give whole numbers above 0, with commas between them; 0 is air."
+    )
     return []
 
 
 def _brightness(sections: list[Section]) -> dict[str, Floats]:
     typed = [
-        {name.upper(): text for name, text in s.dotted("brightness").items()} for s in sections
+        {name.upper(): text for name, text in s.dotted("brightness").items()}
+        for s in sections
     ]
     ranges = {name: np.zeros((len(sections) + 1, 2)) for own in typed for name in own}
     for row, (section, own) in enumerate(zip(sections, typed, strict=True), start=1):
         section.allow_prefixes("brightness")
         for name, table in ranges.items():
-            if ends := re.fullmatch(rf"{_NUMBER}\s*to\s*{_NUMBER}", own.get(name, "").lower()):
+            if ends := re.fullmatch(
+                rf"{_NUMBER}\s*to\s*{_NUMBER}", own.get(name, "").lower()
+            ):
                 table[row] = sorted(map(float, ends.groups()))
             else:
-                section.complain(f"brightness.{name}", "give a range, such as 0.5 to 0.8.")
+                section.complain(
+                    f"brightness.{name}", "give a range, such as 0.5 to 0.8."
+                )
     return ranges

@@ -44,7 +44,9 @@ class Expected:
         if self.peer != Peer(series.calling_ae, series.called_ae, series.host):
             return False
         is_next = self.is_silent and self.opened_at >= last_arrival(series)
-        return self.opened_at <= series.quiet_at and (is_next or self.is_within_object())
+        return self.opened_at <= series.quiet_at and (
+            is_next or self.is_within_object()
+        )
 
 
 class Backlog:
@@ -81,7 +83,9 @@ class Backlog:
     def knows_all_about(self, series: SeriesRow) -> bool:
         """Whether the queue has all that began to arrive before the series' quiet period ended."""
         with self._lock:
-            if self._failed or any(at <= series.quiet_at for at in self._began_at.values()):
+            if self._failed or any(
+                at <= series.quiet_at for at in self._began_at.values()
+            ):
                 return False
             if any(each.may_continue(series) for each in self._expected):
                 return False
@@ -90,7 +94,9 @@ class Backlog:
     def expect(self, peer: Peer, is_within_object: Callable[[], bool]) -> Expected:
         """For an association that has brought no image yet. A note tells of it after a crash."""
         note = self._store.run_dir / f"{self._owner}.{uuid.uuid4().hex}.expected"
-        with suppress(OSError):  # on a full disk, the first image is refused and reported
+        with suppress(
+            OSError
+        ):  # on a full disk, the first image is refused and reported
             note.write_text(json.dumps(asdict(peer)))
         expected = Expected(peer, self._store.clock.steady(), is_within_object, note)
         with self._lock:

@@ -17,10 +17,14 @@ class Batch:
     def __init__(self, intake: Intake, peer: Peer, expected: Expected | None) -> None:
         self._intake = intake
         self._peer = peer
-        self._transfers: dict[str, Transfer] = {}  # by series UID; the one under way is last
+        self._transfers: dict[
+            str, Transfer
+        ] = {}  # by series UID; the one under way is last
         self._last_image_at: dict[str, float] = {}
         self._is_interleaved = False
-        self._stray: Lost | None = None  # it may be the first image of the series that comes next
+        self._stray: Lost | None = (
+            None  # it may be the first image of the series that comes next
+        )
         self._expected = expected  # until its first image
         self._last_request_at = 0.0
 
@@ -62,7 +66,9 @@ class Batch:
 
     def lose_stray(self, lost: Lost) -> None:
         """An image whose series could not be read."""
-        suspects = [each for each in self._transfers.values() if _may_have_lost(each, lost)]
+        suspects = [
+            each for each in self._transfers.values() if _may_have_lost(each, lost)
+        ]
         for transfer in suspects if self._is_interleaved else suspects[-1:]:
             self.lose(transfer, lost)
         if not suspects:

@@ -69,7 +69,10 @@ def objection(series: SeriesRow) -> str:
 def doubts(series: SeriesRow) -> list[str]:
     """What hints at a partial scan without proving it."""
     if first := late_start(series):
-        return [*series.doubts, f"Image numbers start at {first}, so slices may be missing"]
+        return [
+            *series.doubts,
+            f"Image numbers start at {first}, so slices may be missing",
+        ]
     return series.doubts
 
 

@@ -51,7 +51,9 @@ def _send_all(outbox: Outbox, attempt: Attempt, connect: Connect) -> str:
         for outgoing in attempt.objects:
             is_image = outgoing.kind == Kind.IMAGE
             if is_image and not is_intact(outgoing.path):
-                raise HoldError("An image has been damaged on disk: send the series again.")
+                raise HoldError(
+                    "An image has been damaged on disk: send the series again."
+                )
             # Between images, `note` looks. A PACS that sends each one back must not stall the rest.
             needs_look = not is_image or outgoing is attempt.objects[0]
             if needs_look and not outbox.clear_to_send(attempt, outgoing):
@@ -59,7 +61,9 @@ def _send_all(outbox: Outbox, attempt: Attempt, connect: Connect) -> str:
             answer = send(outgoing.path)
             is_first_of_its_kind = (outgoing.kind, answer.verdict) not in reported
             reported.add((outgoing.kind, answer.verdict))
-            may_go_on = outbox.note(attempt, outgoing, answer, alerts=is_first_of_its_kind)
+            may_go_on = outbox.note(
+                attempt, outgoing, answer, alerts=is_first_of_its_kind
+            )
             if answer.verdict == Verdict.LATER:
                 return f"the peer did not take the {outgoing.kind}, {answer.text}"
             if not may_go_on:

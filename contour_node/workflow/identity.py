@@ -21,7 +21,9 @@ Digester = Callable[[Sequence[Path], Sequence[str]], list[str]]
 
 @dataclass(frozen=True)
 class Findings:
-    digests: dict[str, str] = field(default_factory=dict)  # by file, for images with versions
+    digests: dict[str, str] = field(
+        default_factory=dict
+    )  # by file, for images with versions
     series_digest: str = ""
 
 
@@ -31,13 +33,17 @@ class Comparison:
 
     versions: list[Path]
     keywords: list[str]
-    whole_series: list[Path]  # empty, unless only these can show that a result still fits
+    whole_series: list[
+        Path
+    ]  # empty, unless only these can show that a result still fits
     result_keywords: list[str]
 
     @classmethod
     def plan(cls, spool: Spool, series: SeriesRow, keywords: list[str]) -> "Comparison":
         folder = spool.image_folder(series.key)
-        names = {row.file for rows in _versions(series) if len(rows) > 1 for row in rows}
+        names = {
+            row.file for rows in _versions(series) if len(rows) > 1 for row in rows
+        }
         result = _standing_result(series)
         result_keywords = result.routing_keywords if result else []
         whole_series = []
@@ -45,14 +51,24 @@ class Comparison:
             paths = completeness.image_paths(spool, series)
             whole_series = paths if len(paths) == result.instances else []
         versions = [folder / name for name in sorted(names)]
-        return cls(versions, sorted({*keywords, *result_keywords}), whole_series, result_keywords)
+        return cls(
+            versions,
+            sorted({*keywords, *result_keywords}),
+            whole_series,
+            result_keywords,
+        )
 
     def run(self, digester: Digester) -> Findings:
         digests = digester(self.versions, self.keywords) if self.versions else []
-        by_file = {path.name: digest for path, digest in zip(self.versions, digests, strict=True)}
+        by_file = {
+            path.name: digest
+            for path, digest in zip(self.versions, digests, strict=True)
+        }
         if not self.whole_series:
             return Findings(by_file)
-        return Findings(by_file, combined(digester(self.whole_series, self.result_keywords)))
+        return Findings(
+            by_file, combined(digester(self.whole_series, self.result_keywords))
+        )
 
 
 def conclude(transaction: Transaction, series: SeriesRow, findings: Findings) -> None:
@@ -61,19 +77,33 @@ def conclude(transaction: Transaction, series: SeriesRow, findings: Findings) ->
     result = _standing_result(series)
     if corrected:
         series.content_digest = ""
-    elif result and findings.series_digest and findings.series_digest == result.content_digest:
+    elif (
+        result
+        and findings.series_digest
+        and findings.series_digest == result.content_digest
+    ):
         series.content_digest = findings.series_digest
 
     # Fewer images than before, once the earlier ones are deleted, may be the start of a repeat.
     count = len(series.current_images)
-    if result and not series.content_digest and (corrected or count >= result.instances):
+    if (
+        result
+        and not series.content_digest
+        and (corrected or count >= result.instances)
+    ):
         has_grown = not corrected and count > result.instances
-        cause = "More images came" if has_grown else "The images came again with other content"
+        cause = (
+            "More images came"
+            if has_grown
+            else "The images came again with other content"
+        )
         jobs.recall(transaction, series.jobs, f"{cause} after the result had left")
         if series.job.deliveries:
             jobs.start_over(transaction, series.job, f"{cause}.")
     if corrected:
-        transaction.record("corrected", series.job, peer=series.peer, instances=corrected)
+        transaction.record(
+            "corrected", series.job, peer=series.peer, instances=corrected
+        )
 
 
 def file_under(transaction: Transaction, series: SeriesRow, patient_id: str) -> None:
@@ -99,18 +129,28 @@ def file_under(transaction: Transaction, series: SeriesRow, patient_id: str) -> 
 def compare_with_twins(transaction: Transaction, series: SeriesRow) -> None:
     """For a new result. A correction may have come to one called title and not to another."""
     for twin in _twins(transaction, series):
-        is_settled = twin.content_digest and twin.phase not in (Phase.ARRIVING, Phase.COMPARING)
+        is_settled = twin.content_digest and twin.phase not in (
+            Phase.ARRIVING,
+            Phase.COMPARING,
+        )
         is_comparable = twin.job.deliveries and (
             twin.job.routing_keywords == series.job.routing_keywords
-            and len(twin.content_digest) == len(series.content_digest)  # format 1's is shorter
+            and len(twin.content_digest)
+            == len(series.content_digest)  # format 1's is shorter
         )
-        if is_settled and is_comparable and twin.content_digest != series.content_digest:
+        if (
+            is_settled
+            and is_comparable
+            and twin.content_digest != series.content_digest
+        ):
             _contradict(transaction, min(twin, series, key=phases.last_arrival))
 
 
 def _twins(transaction: Transaction, series: SeriesRow) -> list[SeriesRow]:
     """The same series, as it was sent to other called titles."""
-    same_uid = select(SeriesRow).where(SeriesRow.uid == series.uid, SeriesRow.id != series.id)
+    same_uid = select(SeriesRow).where(
+        SeriesRow.uid == series.uid, SeriesRow.id != series.id
+    )
     return list(transaction.session.scalars(same_uid.with_for_update()))
 
 
@@ -126,7 +166,9 @@ def _standing_result(series: SeriesRow) -> Job | None:
     """The latest job whose result may yet leave, or has left without a warning since."""
     if series.job.deliveries:
         return series.job
-    in_use = [job for job in series.jobs if job.has_left_the_node and not job.is_recalled]
+    in_use = [
+        job for job in series.jobs if job.has_left_the_node and not job.is_recalled
+    ]
     return in_use[-1] if in_use else None
 
 

@@ -36,7 +36,9 @@ class Intake:
     def begin(self, transfer: Transfer) -> None:
         """No image may be stored until the transfer has a `row_id`."""
         if not transfer.is_in_backlog:
-            transfer.is_in_backlog = not self.backlog.write(partial(self._begin, transfer))
+            transfer.is_in_backlog = not self.backlog.write(
+                partial(self._begin, transfer)
+            )
 
     def end(self, transfer: Transfer) -> None:
         self.backlog.write(partial(self._end, transfer))
@@ -75,7 +77,9 @@ class Intake:
                 strays.blame_waiting_series(transaction, peer, Lost(Sign.INTERRUPTED))
                 if peer is None:
                     transaction.alert(_FORGOTTEN)
-        is_abandoned = func.abs(TransferRow.alive_at - self.store.clock.steady()) > LEASE_SECONDS
+        is_abandoned = (
+            func.abs(TransferRow.alive_at - self.store.clock.steady()) > LEASE_SECONDS
+        )
         if also_own:
             is_abandoned |= TransferRow.owner == self._owner
         abandoned = select(TransferRow).where(
@@ -172,7 +176,9 @@ def _series_for(transaction: Transaction, arrival: Arrival) -> SeriesRow:
     jobs.require_job(transaction, series, arrival.patient_id)
     series.calling_ae = arrival.calling_ae
     series.host = arrival.host
-    if arrival.count_source:  # an image from elsewhere does not excuse this source's count
+    if (
+        arrival.count_source
+    ):  # an image from elsewhere does not excuse this source's count
         series.count_source = arrival.count_source
         series.count_host = arrival.host
     return series

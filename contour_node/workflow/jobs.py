@@ -50,7 +50,11 @@ def move(transaction: Transaction, job: Job, state: State, reason: str = "") -> 
 
 
 def add_job(transaction: Transaction, series: SeriesRow, patient_id: str) -> Job:
-    job = Job(patient_id=patient_id, created_at=transaction.wall_time, updated_at=transaction.now)
+    job = Job(
+        patient_id=patient_id,
+        created_at=transaction.wall_time,
+        updated_at=transaction.now,
+    )
     series.jobs.append(job)
     transaction.session.flush()
     return job
@@ -100,7 +104,9 @@ def state_of_deliveries(job: Job) -> State:
 
 
 def follow_deliveries(transaction: Transaction, job: Job) -> None:
-    reasons = " ".join(delivery.reason for delivery in job.deliveries if delivery.reason)
+    reasons = " ".join(
+        delivery.reason for delivery in job.deliveries if delivery.reason
+    )
     move(transaction, job, state_of_deliveries(job), reasons)
 
 
@@ -122,7 +128,9 @@ def deliver_again(transaction: Transaction, job: Job) -> None:
 def hold_result(transaction: Transaction, job: Job, reason: str) -> None:
     """No more of the result leaves. Its deliveries keep their place, in case the hold is lifted."""
     if job.has_left_the_node and job.state != State.HELD and not job.is_recalled:
-        transaction.alert(f"Its series is now in doubt: check {_what_has_left(job)}.", job)
+        transaction.alert(
+            f"Its series is now in doubt: check {_what_has_left(job)}.", job
+        )
     move(transaction, job, State.HELD, reason)
 
 
@@ -139,7 +147,9 @@ def _what_has_left(job: Job) -> str:
     parts = []
     for delivery in job.deliveries:
         if delivery.is_exposed:
-            parts.append(f"structure set {delivery.rtstruct_uid} at {delivery.destination}")
+            parts.append(
+                f"structure set {delivery.rtstruct_uid} at {delivery.destination}"
+            )
         if delivery.has_forwarded:
             parts.append(f"the images forwarded to {delivery.destination}")
     return ", ".join(parts)
@@ -149,4 +159,6 @@ def report_setback(transaction: Transaction, delivery: Delivery) -> None:
     """A delivery that has stopped alerts at once, also while its job waits for other ones."""
     job = delivery.job
     if delivery.state in (State.HELD, State.FAILED) and job.state == State.SENDING:
-        transaction.alert(f"Its delivery to {delivery.destination} is {delivery.state}.", job)
+        transaction.alert(
+            f"Its delivery to {delivery.destination} is {delivery.state}.", job
+        )

@@ -33,17 +33,23 @@ REASONS = {
     Sign.CORRECTED: "Only some of the images came again with different content: send the whole "
     "corrected series. If it has other images than before, cancel this job first.",
 }
-RESUMED = "The transfer was interrupted and taken up again, so check both ends of the scan"
+RESUMED = (
+    "The transfer was interrupted and taken up again, so check both ends of the scan"
+)
 
 
-def add_loss(series: SeriesRow, lost: Lost, revision: int, stored: Sequence[Stored] = ()) -> None:
+def add_loss(
+    series: SeriesRow, lost: Lost, revision: int, stored: Sequence[Stored] = ()
+) -> None:
     """`stored` is what the transfer that met the loss had brought."""
     loss = Loss(
         sign=lost.sign,
         revision=revision,
         image_keys=list(lost.image_keys),
         is_suspected=lost.is_suspected,
-        next_numbers=_next_numbers(series, stored) if lost.sign == Sign.INTERRUPTED else [],
+        next_numbers=_next_numbers(series, stored)
+        if lost.sign == Sign.INTERRUPTED
+        else [],
     )
     series.losses.append(loss)
 
@@ -74,7 +80,8 @@ def is_only_a_broken_repeat(series: SeriesRow) -> bool:
     """Whether the only signs are interruptions that show no image that is not here."""
     keys = {image.key for image in series.images}
     return all(
-        loss.sign == Sign.INTERRUPTED and keys.issuperset(loss.image_keys) for loss in series.losses
+        loss.sign == Sign.INTERRUPTED and keys.issuperset(loss.image_keys)
+        for loss in series.losses
     )
 
 
@@ -91,7 +98,9 @@ class _Images:
         return self._oldest > loss.revision
 
     def has_lost_image(self, loss: Loss) -> bool:
-        return any(self._last_brought.get(key, 0) > loss.revision for key in loss.image_keys)
+        return any(
+            self._last_brought.get(key, 0) > loss.revision for key in loss.image_keys
+        )
 
     def has_lost_image_or_all(self, loss: Loss) -> bool:
         return self.has_lost_image(loss) or self.all_came_after(loss)
@@ -100,13 +109,17 @@ class _Images:
         if not loss.image_keys:
             return self.all_came_after(loss)
         # A sender that opens an association for each image loses no more than that one.
-        return self.has_lost_image(loss) and (self.all_came_after(loss) or self._came_one_by_one)
+        return self.has_lost_image(loss) and (
+            self.all_came_after(loss) or self._came_one_by_one
+        )
 
     def take_up_after(self, loss: Loss) -> bool:
         """Whether the sender went on with the very images that were next."""
         if not loss.next_numbers or (loss.image_keys and not self.has_lost_image(loss)):
             return False
-        return all(self._first_brought.get(n, 0) > loss.revision for n in loss.next_numbers)
+        return all(
+            self._first_brought.get(n, 0) > loss.revision for n in loss.next_numbers
+        )
 
 
 _ANSWERS: dict[Sign, Callable[[_Images, Loss], bool]] = {

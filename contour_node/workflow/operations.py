@@ -29,7 +29,10 @@ def retry(store: Store, job_id: int, operator: str) -> None:
 
 def release(store: Store, job_id: int, operator: str) -> None:
     """Take the images that are here as the whole series, whatever signs say otherwise."""
-    with _acting(store, job_id, {State.HELD}, "released", operator) as (transaction, job):
+    with _acting(store, job_id, {State.HELD}, "released", operator) as (
+        transaction,
+        job,
+    ):
         _require_compared(job)
         series = job.series
         folder = store.spool.image_folder(series.key)
@@ -57,11 +60,16 @@ def cancel(store: Store, job_id: int, operator: str) -> None:
 
 
 def resend(store: Store, job_id: int, operator: str) -> None:
-    with _acting(store, job_id, {State.DELIVERED}, "resent", operator) as (transaction, job):
+    with _acting(store, job_id, {State.DELIVERED}, "resent", operator) as (
+        transaction,
+        job,
+    ):
         _require_compared(job)
         kinds = {row.kind for delivery in job.deliveries for row in delivery.objects}
         if Kind.IMAGE in kinds and not job.series.images:
-            raise ContourNodeError(f"The images that job {job_id} forwards have been deleted.")
+            raise ContourNodeError(
+                f"The images that job {job_id} forwards have been deleted."
+            )
         job.series.losses.clear()  # at most a repeat broke off, or the job would be held
         jobs.deliver_again(transaction, job)
 
@@ -75,9 +83,13 @@ def rerun(store: Store, job_id: int, template: str, operator: str) -> None:
         if objection := completeness.objection(job.series):
             raise ContourNodeError(f"Job {job_id} cannot be run again. {objection}")
         if not job.destinations:
-            raise ContourNodeError(f"Job {job_id} was never routed: see `retry` and `release`.")
+            raise ContourNodeError(
+                f"Job {job_id} was never routed: see `retry` and `release`."
+            )
         template = template or job.template
-        assignment = jobs.Assignment(job.route, template, job.destinations, job.priority)
+        assignment = jobs.Assignment(
+            job.route, template, job.destinations, job.priority
+        )
         new_job = jobs.start_over(transaction, job, _ASKED_AGAIN)
         new_job.instances = len(job.series.current_images)
         jobs.queue(transaction, new_job, assignment)
@@ -86,8 +98,12 @@ def rerun(store: Store, job_id: int, template: str, operator: str) -> None:
 def record_settings(store: Store, settings_digest: str, version: str) -> None:
     """Unless they are those last recorded."""
     with store.writing() as transaction:
-        configured = select(AuditEvent.details).filter_by(job_id=None, event="configured")
-        last = transaction.session.scalar(configured.order_by(AuditEvent.id.desc()).limit(1))
+        configured = select(AuditEvent.details).filter_by(
+            job_id=None, event="configured"
+        )
+        last = transaction.session.scalar(
+            configured.order_by(AuditEvent.id.desc()).limit(1)
+        )
         about = {"settings_sha256": settings_digest, "version": version}
         if last != format_details(about):
             transaction.record("configured", None, **about)
@@ -98,7 +114,9 @@ def _acting(
     store: Store, job_id: int, states: set[State], event: str, operator: str
 ) -> Iterator[tuple[Transaction, Job]]:
     with store.writing() as transaction:
-        series_id = transaction.session.scalar(select(Job.series_id).filter_by(id=job_id))
+        series_id = transaction.session.scalar(
+            select(Job.series_id).filter_by(id=job_id)
+        )
         if series_id is None:
             raise ContourNodeError(f"There is no job {job_id}.")
         series = transaction.lock_series(series_id)
@@ -108,17 +126,23 @@ def _acting(
                 f"Job {job_id} is {job.state}, not {' or '.join(sorted(states))}."
             )
         if series.transfers:
-            raise ContourNodeError(f"Images for job {job_id} are arriving: wait until they have.")
+            raise ContourNodeError(
+                f"Images for job {job_id} are arriving: wait until they have."
+            )
         transaction.record(event, job, operator=operator)
         yield transaction, job
 
 
 def _require_images(job: Job) -> None:
     if not job.series.current_images:
-        raise ContourNodeError(f"The images of job {job.id} are not here: send them again.")
+        raise ContourNodeError(
+            f"The images of job {job.id} are not here: send them again."
+        )
 
 
 def _require_compared(job: Job) -> None:
     series = job.series
     if series.phase == Phase.COMPARING or series.has_versions:
-        raise ContourNodeError(f"New images for job {job.id} have yet to be compared with the old.")
+        raise ContourNodeError(
+            f"New images for job {job.id} have yet to be compared with the old."
+        )

@@ -52,11 +52,15 @@ class Outbox:
             SeriesRow.phase == Phase.COMPLETE,
         )
         with self._store.reading() as session:
-            if session.scalar(due.limit(1)) is None or is_anything_unrecorded(self._store):
+            if session.scalar(due.limit(1)) is None or is_anything_unrecorded(
+                self._store
+            ):
                 return None
         first = due.order_by(Job.priority.desc(), Delivery.due_at, Delivery.id).limit(1)
         with self._store.writing() as transaction:
-            delivery = transaction.session.scalar(first.with_for_update(skip_locked=True))
+            delivery = transaction.session.scalar(
+                first.with_for_update(skip_locked=True)
+            )
             if delivery is None:
                 return None
             delivery.attempts += 1
@@ -70,7 +74,9 @@ class Outbox:
             mine = update(Delivery).filter_by(
                 id=attempt.delivery_id, attempts=attempt.number, owner=self._owner
             )
-            transaction.session.execute(mine.values(due_at=transaction.now + LEASE_SECONDS))
+            transaction.session.execute(
+                mine.values(due_at=transaction.now + LEASE_SECONDS)
+            )
 
     def recover(self) -> None:
         """At start-up: what this sender was sending when it died is due again at once.
@@ -80,7 +86,8 @@ class Outbox:
         with self._store.writing() as transaction:
             is_too_late = Delivery.due_at > transaction.now + LEASE_SECONDS
             stalled = update(Delivery).where(
-                Delivery.state == State.SENDING, (Delivery.owner == self._owner) | is_too_late
+                Delivery.state == State.SENDING,
+                (Delivery.owner == self._owner) | is_too_late,
             )
             transaction.session.execute(stalled.values(due_at=0, owner=""))
 
@@ -89,16 +96,22 @@ class Outbox:
         with self._delivery_of(attempt) as (transaction, delivery):
             if not (delivery and _is_current(delivery, attempt)):
                 return False
-            if delivery.job.series.phase != Phase.COMPLETE or is_anything_unrecorded(self._store):
+            if delivery.job.series.phase != Phase.COMPLETE or is_anything_unrecorded(
+                self._store
+            ):
                 return False
             if outgoing.kind == Kind.IMAGE:
                 delivery.has_forwarded = True
             else:
                 delivery.is_exposed = True
-                transaction.session.get_one(OutgoingRow, outgoing.id).is_unconfirmed = True
+                transaction.session.get_one(
+                    OutgoingRow, outgoing.id
+                ).is_unconfirmed = True
             return True
 
-    def note(self, attempt: Attempt, outgoing: Outgoing, answer: Answer, alerts: bool) -> bool:
+    def note(
+        self, attempt: Attempt, outgoing: Outgoing, answer: Answer, alerts: bool
+    ) -> bool:
         """Records the answer to one object. Returns whether the attempt may go on."""
         with self._delivery_of(attempt) as (transaction, delivery):
             if delivery is None or delivery.attempts != attempt.number:
@@ -136,7 +149,9 @@ class Outbox:
                 transaction.record("delivered", job, **details, total_s=seconds)
             # A long outage is one line, and not one for each try.
             if delivery.reason not in ("", earlier_reason):
-                transaction.record("undelivered", job, **details, reason=delivery.reason)
+                transaction.record(
+                    "undelivered", job, **details, reason=delivery.reason
+                )
             _update_job(transaction, delivery)
 
     def hold_delivery(self, attempt: Attempt, reason: str) -> None:
@@ -159,7 +174,9 @@ class Outbox:
         """No thread serves a destination that has been taken out of the INI."""
         unknown = _waiting().where(Delivery.destination.not_in(destinations))
         with self._store.writing() as transaction:
-            found = transaction.session.scalars(unknown.with_for_update(skip_locked=True))
+            found = transaction.session.scalars(
+                unknown.with_for_update(skip_locked=True)
+            )
             for delivery in found.all():
                 delivery.state = State.FAILED
                 delivery.reason = UNKNOWN_DESTINATION.format(delivery.destination)
@@ -172,7 +189,9 @@ class Outbox:
 
         def path_of(row: OutgoingRow) -> Path:
             if row.kind == Kind.IMAGE:
-                return image_of_key.get(row.name, spool.image_folder(series.key) / row.name)
+                return image_of_key.get(
+                    row.name, spool.image_folder(series.key) / row.name
+                )
             return spool.result(series.key, row.name)
 
         objects = [
@@ -182,18 +201,31 @@ class Outbox:
         ]
         rtstruct = path_of(delivery.rtstruct)
         return Attempt(
-            delivery.id, series.id, series.revision, delivery.attempts, objects, rtstruct, images
+            delivery.id,
+            series.id,
+            series.revision,
+            delivery.attempts,
+            objects,
+            rtstruct,
+            images,
         )
 
     def _end_or_put_off(self, delivery: Delivery, problem: str, now: float) -> None:
         reasons = {row.kind: row.reason for row in delivery.objects if row.reason}
         problems = [*reasons.values(), *filter(None, [problem])]
-        delivery.reason = f"{delivery.destination}: {'; '.join(problems)}." if problems else ""
+        delivery.reason = (
+            f"{delivery.destination}: {'; '.join(problems)}." if problems else ""
+        )
         states = {row.state for row in delivery.objects}
         if State.SENDING in states:
-            backoff_seconds = min(2 ** min(delivery.attempts - 1, 10), MAX_BACKOFF_SECONDS)
+            backoff_seconds = min(
+                2 ** min(delivery.attempts - 1, 10), MAX_BACKOFF_SECONDS
+            )
             delivery.due_at = now + backoff_seconds if problem else now
-            if problem and now - (delivery.first_tried_at or now) > self.give_up_hours * 3600:
+            if (
+                problem
+                and now - (delivery.first_tried_at or now) > self.give_up_hours * 3600
+            ):
                 delivery.state = State.FAILED
                 delivery.reason += f" It was tried for {self.give_up_hours:g} hours."
         elif delivery.rtstruct.state == State.FAILED:
@@ -202,7 +234,9 @@ class Outbox:
             delivery.state = State.HELD if State.HELD in states else State.DELIVERED
 
     @contextmanager
-    def _delivery_of(self, attempt: Attempt) -> Iterator[tuple[Transaction, Delivery | None]]:
+    def _delivery_of(
+        self, attempt: Attempt
+    ) -> Iterator[tuple[Transaction, Delivery | None]]:
         """None, if its job has started over before anything left."""
         with self._store.writing() as transaction:
             transaction.lock_series(attempt.series_id)
@@ -210,7 +244,12 @@ class Outbox:
 
 
 def _waiting() -> Select[Delivery]:
-    return select(Delivery).join(Job).join(SeriesRow).where(Delivery.state == State.SENDING)
+    return (
+        select(Delivery)
+        .join(Job)
+        .join(SeriesRow)
+        .where(Delivery.state == State.SENDING)
+    )
 
 
 def _is_current(delivery: Delivery, attempt: Attempt) -> bool:
@@ -224,7 +263,11 @@ def _may_be_exposed(row: OutgoingRow) -> bool:
 
 
 def _report(
-    transaction: Transaction, delivery: Delivery, row: OutgoingRow, answer: Answer, alerts: bool
+    transaction: Transaction,
+    delivery: Delivery,
+    row: OutgoingRow,
+    answer: Answer,
+    alerts: bool,
 ) -> None:
     """The peer's comment may name the patient, so it stays out of the alert."""
     what = "an image" if row.kind == Kind.IMAGE else f"the {row.kind}"
@@ -235,7 +278,9 @@ def _report(
     event = "warned" if is_warning else "rejected"
     transaction.record(event, job, destination=delivery.destination, reason=row.reason)
     if alerts:
-        transaction.alert(f"{delivery.destination} {did}: see `contour-node jobs show`.", job)
+        transaction.alert(
+            f"{delivery.destination} {did}: see `contour-node jobs show`.", job
+        )
 
 
 def _update_job(transaction: Transaction, delivery: Delivery) -> None:

@@ -10,7 +10,9 @@ from contour_node.workflow import completeness, jobs, losses
 MAX_REPEATS = 5
 MAX_FORWARDED_REPEATS = 1
 _DAY_SECONDS = 24 * 3600
-_SENT_BACK = "The destination sent the forwarded images back, so nothing is delivered again."
+_SENT_BACK = (
+    "The destination sent the forwarded images back, so nothing is delivered again."
+)
 _LOOP = (
     "The series keeps coming back after each delivery, so it is not delivered again. Stop the "
     "rule that routes it back to this node, or use `contour-node resend`."
@@ -33,7 +35,9 @@ def reconsider_result(
     else:
         if job.state == State.HELD:
             for delivery in job.deliveries:
-                delivery.first_tried_at = None  # the time on hold does not count towards giving up
+                delivery.first_tried_at = (
+                    None  # the time on hold does not count towards giving up
+                )
         if series.is_resent:
             _answer_repeat(transaction, job, settings)
         else:
@@ -61,7 +65,10 @@ def _loop_in(transaction: Transaction, job: Job, settings: Settings) -> str:
     forwarded = [delivery for delivery in job.deliveries if delivery.has_forwarded]
     for delivery in forwarded:
         destination = settings.destinations.get(delivery.destination)
-        if destination and destination.keys.ae_title.upper() == series.calling_ae.upper():
+        if (
+            destination
+            and destination.keys.ae_title.upper() == series.calling_ae.upper()
+        ):
             return _SENT_BACK
     # A router may stand between, and then only the count of repeats gives the loop away.
     if any(delivery.state != State.SENDING for delivery in job.deliveries):

@@ -10,11 +10,17 @@ from contour_node.store.store import Store, Transaction
 def delete_old_images(store: Store, keep_days: float) -> None:
     cutoff = store.clock.steady() - keep_days * 86400
     with store.reading() as session:
-        series_ids = session.scalars(select(SeriesRow.id).where(SeriesRow.done_at < cutoff)).all()
+        series_ids = session.scalars(
+            select(SeriesRow.id).where(SeriesRow.done_at < cutoff)
+        ).all()
     for series_id in series_ids:
         with store.writing() as transaction:
             series = transaction.lock_series(series_id)
-            if series.done_at and series.done_at < cutoff and series.phase == Phase.COMPLETE:
+            if (
+                series.done_at
+                and series.done_at < cutoff
+                and series.phase == Phase.COMPLETE
+            ):
                 delete_images(store, transaction, series)
     store.spool.empty_bin()
 

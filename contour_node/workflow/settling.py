@@ -49,10 +49,15 @@ class Settling:
         self._each_due([Phase.ROUTING, Phase.WAITING], self._settle, settings)
 
     def _each_due(
-        self, phases: list[Phase], step: Callable[[int, Settings], None], settings: Settings
+        self,
+        phases: list[Phase],
+        step: Callable[[int, Settings], None],
+        settings: Settings,
     ) -> None:
         is_due = SeriesRow.due_at <= self._store.clock.steady()
-        due = select(SeriesRow.id, SeriesRow.revision).where(is_due, SeriesRow.phase.in_(phases))
+        due = select(SeriesRow.id, SeriesRow.revision).where(
+            is_due, SeriesRow.phase.in_(phases)
+        )
         with self._store.reading() as session:
             found = sorted(session.execute(due).all())
         for series_id, revision in found:
@@ -70,7 +75,9 @@ class Settling:
     def _compare(self, series_id: int, settings: Settings) -> None:
         with self._store.reading() as session:
             seen = session.get_one(SeriesRow, series_id)
-            comparison = Comparison.plan(self._store.spool, seen, settings.routing_keywords)
+            comparison = Comparison.plan(
+                self._store.spool, seen, settings.routing_keywords
+            )
             paths = completeness.image_paths(self._store.spool, seen)
         if seen.phase != Phase.COMPARING:
             return
@@ -86,14 +93,18 @@ class Settling:
             series.is_resent = False
             advance(series, Event.COMPARED)
             # Under the lock, since a transfer that begins later may store these names again.
-            self._store.spool.keep_only(series.key, {image.file for image in series.images})
+            self._store.spool.keep_only(
+                series.key, {image.file for image in series.images}
+            )
 
     def _settle(self, series_id: int, settings: Settings) -> None:
         with self._store.reading() as session:
             seen = session.get_one(SeriesRow, series_id)
             needs_route = seen.job.state == State.RECEIVING and not seen.job.reason
             objection = completeness.objection(seen) if needs_route else ""
-            paths = completeness.image_paths(self._store.spool, seen) if needs_route else []
+            paths = (
+                completeness.image_paths(self._store.spool, seen) if needs_route else []
+            )
         if seen.phase != Phase.ROUTING and not self._is_quiet(seen):
             return
         outcome: Assignment | Refusal | None = None
@@ -112,7 +123,10 @@ class Settling:
                 _act_on(transaction, series, outcome, settings)
 
     def _is_quiet(self, series: SeriesRow) -> bool:
-        has_waited = series.phase == Phase.WAITING and series.quiet_at <= self._store.clock.steady()
+        has_waited = (
+            series.phase == Phase.WAITING
+            and series.quiet_at <= self._store.clock.steady()
+        )
         return has_waited and self._backlog.knows_all_about(series)
 
     def _set_aside(self, series_id: int, revision: int, reason: str) -> None:
@@ -131,11 +145,15 @@ class Settling:
             yield transaction, series if series.revision == revision else None
 
 
-def route(settings: Settings, series: SeriesRow, paths: list[Path]) -> Assignment | Refusal:
+def route(
+    settings: Settings, series: SeriesRow, paths: list[Path]
+) -> Assignment | Refusal:
     """By the first image that is not a localizer."""
     try:
         with holding_on_damage("The series cannot be routed"):
-            slices = (image for image in map(Image.read, paths) if not image.is_localizer)
+            slices = (
+                image for image in map(Image.read, paths) if not image.is_localizer
+            )
             image = next(slices, None) or Image.read(paths[0])
             candidate = Candidate(series.called_ae, series.calling_ae, image)
             chosen = choose_route(settings.routes, candidate)
@@ -144,7 +162,9 @@ def route(settings: Settings, series: SeriesRow, paths: list[Path]) -> Assignmen
     if isinstance(chosen, str):
         return Refusal(State.IGNORED, chosen)
     keys = chosen.keys
-    return Assignment(chosen.name, keys.template, list(keys.destinations), keys.priority)
+    return Assignment(
+        chosen.name, keys.template, list(keys.destinations), keys.priority
+    )
 
 
 def _act_on(
@@ -159,9 +179,13 @@ def _act_on(
         outcome = Refusal(State.HELD, job.reason)
     if isinstance(outcome, Assignment):
         # An archive that forwards as it receives does not know the count yet.
-        if is_complete or not settings.source_to_ask(series.count_source, series.calling_ae):
+        if is_complete or not settings.source_to_ask(
+            series.count_source, series.calling_ae
+        ):
             jobs.queue(transaction, job, outcome)
-    elif outcome and (is_complete or series.losses):  # else more images may yet change it
+    elif outcome and (
+        is_complete or series.losses
+    ):  # else more images may yet change it
         jobs.move(transaction, job, outcome.state, outcome.reason)
 
 

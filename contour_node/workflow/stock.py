@@ -9,11 +9,16 @@ from contour_node.store.store import Transaction
 from contour_node.workflow import completeness, identity, jobs, losses, phases, strays
 from contour_node.workflow.transfers import Lost, Stored, Transfer
 
-BEFORE_ABORT = "Its association broke off in a later series, so check both ends of the scan"
+BEFORE_ABORT = (
+    "Its association broke off in a later series, so check both ends of the scan"
+)
 
 
 def take_stock(
-    transaction: Transaction, series: SeriesRow, transfer: Transfer, quiet_seconds: float
+    transaction: Transaction,
+    series: SeriesRow,
+    transfer: Transfer,
+    quiet_seconds: float,
 ) -> None:
     series.transfers = [row for row in series.transfers if row.id != transfer.row_id]
     jobs.require_job(transaction, series, transfer.arrival.patient_id)
@@ -47,7 +52,9 @@ def take_stock(
         series.doubts = []
 
     is_sure = came_whole and not completeness.doubts(series)
-    wait_seconds = quiet_seconds if is_sure else quiet_seconds * completeness.LONG_WAIT_FACTOR
+    wait_seconds = (
+        quiet_seconds if is_sure else quiet_seconds * completeness.LONG_WAIT_FACTOR
+    )
     phases.begin_quiet_period(series, transaction.now, wait_seconds)
     # Work starts at once, unless the sender seems to be in the middle of the series.
     is_finished = len(keys) > 1 and (came_whole or bool(lost))
@@ -55,7 +62,9 @@ def take_stock(
     completeness.let_rest(series, transaction.now + delay_seconds)
 
 
-def _faults_close_by(transaction: Transaction, transfer: Transfer, is_first: bool) -> list[Lost]:
+def _faults_close_by(
+    transaction: Transaction, transfer: Transfer, is_first: bool
+) -> list[Lost]:
     """Stray losses just before the series began, and an abort in a later series of its batch."""
     found = strays.before(transaction, transfer.arrival) if is_first else []
     if transfer.is_before_abort:

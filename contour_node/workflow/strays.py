@@ -14,28 +14,42 @@ from contour_node.workflow.transfers import Arrival, Lost, Peer
 _UNSENT = (State.RECEIVING, State.QUEUED, State.RUNNING, State.SENDING)
 
 
-def blame_waiting_series(transaction: Transaction, peer: Peer | None, lost: Lost) -> None:
+def blame_waiting_series(
+    transaction: Transaction, peer: Peer | None, lost: Lost
+) -> None:
     """Those of this peer that are not yet complete. With no peer, all whose result is unsent."""
     with_open_transfer = select(TransferRow.series_id)
     with_deadline = select(SeriesRow.id).where(SeriesRow.due_at >= 0)
     if peer:
         waiting = with_open_transfer.union(with_deadline)
-        suspects = select(SeriesRow).where(SeriesRow.id.in_(waiting)).filter_by(**asdict(peer))
+        suspects = (
+            select(SeriesRow).where(SeriesRow.id.in_(waiting)).filter_by(**asdict(peer))
+        )
     else:
         unsent = select(Job.series_id).where(Job.state.in_(_UNSENT))
         on_hold = select(Loss.series_id)  # a transfer could lift their holds
-        suspects = select(SeriesRow).where(SeriesRow.id.in_(unsent.union(with_deadline, on_hold)))
-    for series in transaction.session.scalars(suspects.order_by(SeriesRow.id).with_for_update()):
+        suspects = select(SeriesRow).where(
+            SeriesRow.id.in_(unsent.union(with_deadline, on_hold))
+        )
+    for series in transaction.session.scalars(
+        suspects.order_by(SeriesRow.id).with_for_update()
+    ):
         if lost.may_belong_to(series.job.patient_id, series.study_uid):
             completeness.suspect(transaction, series, lost)
-            transaction.record("interrupted", series.job, peer=peer, instances=len(series.images))
+            transaction.record(
+                "interrupted", series.job, peer=peer, instances=len(series.images)
+            )
 
 
 def remember(transaction: Transaction, peer: Peer, lost: Lost, seconds: float) -> None:
     """It may have been the first image of a series that has yet to begin."""
-    transaction.session.execute(delete(StrayLoss).where(StrayLoss.expires_at < transaction.now))
+    transaction.session.execute(
+        delete(StrayLoss).where(StrayLoss.expires_at < transaction.now)
+    )
     details = {"peer": asdict(peer), "lost": asdict(lost)}
-    transaction.session.add(StrayLoss(details=details, expires_at=transaction.now + seconds))
+    transaction.session.add(
+        StrayLoss(details=details, expires_at=transaction.now + seconds)
+    )
 
 
 def before(transaction: Transaction, arrival: Arrival) -> list[Lost]:
@@ -51,7 +65,9 @@ def before(transaction: Transaction, arrival: Arrival) -> list[Lost]:
     return found
 
 
-def acquit_others(transaction: Transaction, series: SeriesRow, keys: Collection[str]) -> None:
+def acquit_others(
+    transaction: Transaction, series: SeriesRow, keys: Collection[str]
+) -> None:
     """These images have come, as part of this series, so no other series has lost them."""
     for stray in transaction.session.scalars(select(StrayLoss)).all():
         if any(key in keys for key in stray.details["lost"]["image_keys"]):

@@ -76,4 +76,6 @@ class Transfer:
     row_id: int | None = None
     series_id: int = 0
     revision: int = 0
-    lock: threading.Lock = field(default_factory=threading.Lock)  # so that it begins only once
+    lock: threading.Lock = field(
+        default_factory=threading.Lock
+    )  # so that it begins only once

@@ -30,7 +30,9 @@ class Claim:
     count_host: str
     template: str
     destinations: list[str]
-    replaces: dict[str, str]  # by destination: the UID of the structure set that it may hold
+    replaces: dict[
+        str, str
+    ]  # by destination: the UID of the structure set that it may hold
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,11 @@ class Work:
             transaction.session.execute(mine.values(alive_at=transaction.now))
 
     def publish(
-        self, claim: Claim, origin: Origin, deliveries: list[Delivery], summary: dict[str, Any]
+        self,
+        claim: Claim,
+        origin: Origin,
+        deliveries: list[Delivery],
+        summary: dict[str, Any],
     ) -> bool:
         """False if the claim has been lost, to a late image or to another worker."""
         with self._claimed(claim) as (transaction, job):
@@ -102,8 +108,12 @@ class Work:
                 setattr(job, column, value)
             job.series.content_digest = origin.content_digest
             jobs.move(transaction, job, State.SENDING)
-            uids = list(dict.fromkeys(filter(None, (each.rtstruct_uid for each in deliveries))))
-            transaction.record("contoured", job, route=job.route, rtstruct_uid=uids, **summary)
+            uids = list(
+                dict.fromkeys(filter(None, (each.rtstruct_uid for each in deliveries)))
+            )
+            transaction.record(
+                "contoured", job, route=job.route, rtstruct_uid=uids, **summary
+            )
             jobs.follow_deliveries(transaction, job)
             for delivery in deliveries:
                 jobs.report_setback(transaction, delivery)
@@ -115,7 +125,12 @@ class Work:
         with self._claimed(claim) as (transaction, job):
             if job:
                 is_final = job.series.phase == Phase.COMPLETE
-                jobs.move(transaction, job, State.HELD if is_final else State.RECEIVING, reason)
+                jobs.move(
+                    transaction,
+                    job,
+                    State.HELD if is_final else State.RECEIVING,
+                    reason,
+                )
 
     def fail(self, claim: Claim, reason: str) -> None:
         with self._claimed(claim) as (transaction, job):
@@ -128,27 +143,44 @@ class Work:
                 jobs.move(transaction, job, State.QUEUED)
 
     def take_back_abandoned(self, also_own: bool = False) -> None:
-        is_abandoned = func.abs(Job.alive_at - self._store.clock.steady()) > LEASE_SECONDS
+        is_abandoned = (
+            func.abs(Job.alive_at - self._store.clock.steady()) > LEASE_SECONDS
+        )
         if also_own:
             is_abandoned |= Job.owner == self._owner
-        abandoned = select(Job).join(SeriesRow).where(Job.state == State.RUNNING, is_abandoned)
+        abandoned = (
+            select(Job).join(SeriesRow).where(Job.state == State.RUNNING, is_abandoned)
+        )
         with self._store.writing() as transaction:
-            found = transaction.session.scalars(abandoned.with_for_update(skip_locked=True))
+            found = transaction.session.scalars(
+                abandoned.with_for_update(skip_locked=True)
+            )
             for job in found.all():
-                _count_failure(transaction, job, "The worker died while contouring this series.")
+                _count_failure(
+                    transaction, job, "The worker died while contouring this series."
+                )
 
     @contextmanager
     def _claimed(self, claim: Claim) -> Iterator[tuple[Transaction, Job | None]]:
         with self._store.writing() as transaction:
             job = transaction.lock_series(claim.series_id).job
-            is_ours = (job.id, job.claims, job.state) == (claim.job_id, claim.number, State.RUNNING)
+            is_ours = (job.id, job.claims, job.state) == (
+                claim.job_id,
+                claim.number,
+                State.RUNNING,
+            )
             yield transaction, job if is_ours else None
 
 
 def _count_failure(transaction: Transaction, job: Job, reason: str) -> None:
     job.failures += 1
     if job.failures >= MAX_FAILURES:
-        jobs.move(transaction, job, State.FAILED, f"{reason} It was tried {job.failures} times.")
+        jobs.move(
+            transaction,
+            job,
+            State.FAILED,
+            f"{reason} It was tried {job.failures} times.",
+        )
     else:
         jobs.move(transaction, job, State.QUEUED, reason)
         transaction.record("requeued", job, reason=reason)

@@ -17,7 +17,9 @@ from contour_node.training.tissues import TISSUES_FILE, read_tissues
 
 TISSUES = Path(__file__).with_name(TISSUES_FILE)
 VALIDATION = ("training_seg_06", "training_seg_13", "training_seg_19")
-MISLABELLED = "training_seg_07"  # most of its left hippocampus is labelled as something else
+MISLABELLED = (
+    "training_seg_07"  # most of its left hippocampus is labelled as something else
+)
 FLUID, FLUID_IN_SULCI = 24, 600
 SULCUS_RADIUS_MM = 8
 DLMUSE_LABELS = {"Brainstem": 35, "Hippocampus_L": 48, "Hippocampus_R": 47}
@@ -29,16 +31,23 @@ def convert_head(source: Path, target: Path) -> None:
     """The sulci become part of the brain, as people draw it for radiotherapy."""
     head = read_nifti(source, "MR")
     labels = head.values_zyx
-    brain = Mask.of(head.geometry, np.isin(labels, read_tissues(TISSUES).structures["Brain"]))
+    brain = Mask.of(
+        head.geometry, np.isin(labels, read_tissues(TISSUES).structures["Brain"])
+    )
     margin = Margin(*[SULCUS_RADIUS_MM] * 6)
-    labels[shrink(expand(brain, margin), margin).dense() & (labels == FLUID)] = FLUID_IN_SULCI
+    labels[shrink(expand(brain, margin), margin).dense() & (labels == FLUID)] = (
+        FLUID_IN_SULCI
+    )
     write_nifti(head, target)
 
 
 def convert_other_site(source: Path, target: Path) -> None:
     """A CT's rough tissue classes, painted as MR, teach the network what is not a head."""
     scan = read_nifti(source, "CT")
-    classes = np.digitize(ndimage.gaussian_filter(scan.values_zyx, 0.5), list(LABEL_FROM_HU)) - 1
+    classes = (
+        np.digitize(ndimage.gaussian_filter(scan.values_zyx, 0.5), list(LABEL_FROM_HU))
+        - 1
+    )
     labels = np.array(list(LABEL_FROM_HU.values()))[classes] * find_body(scan).dense()
     write_nifti(replace(scan, values_zyx=labels), target)
 
@@ -48,10 +57,17 @@ def convert_test_scan(source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     image = read_nifti(source, "MR")
     write_nifti(image, target / "MR.nii.gz")
-    labels = read_nifti(source.with_name(f"{stem_of(source)}_DLMUSE.nii.gz"), "MR").values_zyx
-    masks = {name: labels == value for name, value in DLMUSE_LABELS.items()} | {"Brain": labels > 0}
+    labels = read_nifti(
+        source.with_name(f"{stem_of(source)}_DLMUSE.nii.gz"), "MR"
+    ).values_zyx
+    masks = {name: labels == value for name, value in DLMUSE_LABELS.items()} | {
+        "Brain": labels > 0
+    }
     for name, mask in masks.items():
-        write_nifti(replace(image, values_zyx=mask.astype(np.float32)), target / f"{name}.nii.gz")
+        write_nifti(
+            replace(image, values_zyx=mask.astype(np.float32)),
+            target / f"{name}.nii.gz",
+        )
 
 
 def main(heads: Path, other_sites: Path, real_scans: Path, output: Path) -> None:

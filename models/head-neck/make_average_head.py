@@ -24,7 +24,9 @@ def landmarks(case: TrainingCase) -> np.ndarray:
     return np.array([case.masks[name].centroid_lps for name in ORGANS])
 
 
-def align(case: TrainingCase, mean_landmarks: np.ndarray, points_lps: np.ndarray) -> torch.Tensor:
+def align(
+    case: TrainingCase, mean_landmarks: np.ndarray, points_lps: np.ndarray
+) -> torch.Tensor:
     """The case's voxel index for each point of the average, by the best-fitting rotation."""
     own = landmarks(case)
     left, _, right = np.linalg.svd(mean_landmarks.T @ (own - own.mean(axis=0)))
@@ -34,13 +36,17 @@ def align(case: TrainingCase, mean_landmarks: np.ndarray, points_lps: np.ndarray
     ).float()
 
 
-def bend(image: torch.Tensor, index: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+def bend(
+    image: torch.Tensor, index: torch.Tensor, target: torch.Tensor
+) -> torch.Tensor:
     """Indices moved smoothly, so that the image comes to look like the target."""
     shifts = torch.zeros(1, 3, *CONTROL_POINTS, requires_grad=True)
     optimiser = torch.optim.Adam([shifts], lr=0.25)
 
     def moved(at: torch.Tensor) -> torch.Tensor:
-        return at + interpolate(shifts, at.shape[:3], mode="trilinear")[0].movedim(0, -1)
+        return at + interpolate(shifts, at.shape[:3], mode="trilinear")[0].movedim(
+            0, -1
+        )
 
     coarse, wanted = index[::2, ::2, ::2], target[:, ::2, ::2, ::2].clamp(max=1800)
     for _ in range(25):
@@ -54,14 +60,20 @@ def bend(image: torch.Tensor, index: torch.Tensor, target: torch.Tensor) -> torc
 
 def main(train: Path, output: Path) -> None:
     cases = [
-        c for c in (scan.read() for scan in nifti_scans(train)) if all(map(c.masks.get, ORGANS))
+        c
+        for c in (scan.read() for scan in nifti_scans(train))
+        if all(map(c.masks.get, ORGANS))
     ]
-    centred = np.mean([each - each.mean(axis=0) for each in map(landmarks, cases)], axis=0)
+    centred = np.mean(
+        [each - each.mean(axis=0) for each in map(landmarks, cases)], axis=0
+    )
     axes = [np.arange(a, b, SPACING_MM) for a, b in zip(FROM_MM, TO_MM, strict=True)]
     points_lps = np.stack(np.meshgrid(*axes, indexing="ij")[::-1], axis=-1)
     indices = [align(case, centred, points_lps) for case in cases]
     images = [
-        torch.from_numpy((case.volume.values_zyx - AIR_HU) * find_body(case.volume).dense())[None]
+        torch.from_numpy(
+            (case.volume.values_zyx - AIR_HU) * find_body(case.volume).dense()
+        )[None]
         for case in cases
     ]
 
@@ -72,9 +84,13 @@ def main(train: Path, output: Path) -> None:
 
     for _ in range(2):
         target = aligned().median(dim=0).values
-        indices = [bend(image, at, target) for image, at in zip(images, indices, strict=True)]
+        indices = [
+            bend(image, at, target) for image, at in zip(images, indices, strict=True)
+        ]
     # The middle half at each voxel: a scan that ends early does not dim the rest.
-    middle = aligned().sort(dim=0).values[len(cases) // 4 : -len(cases) // 4].mean(dim=0)
+    middle = (
+        aligned().sort(dim=0).values[len(cases) // 4 : -len(cases) // 4].mean(dim=0)
+    )
     hu = (middle[0] + AIR_HU).round().short().numpy()
     np.savez_compressed(output, hu_zyx=hu, spacing_mm=SPACING_MM)
     print(f"Averaged {len(cases)} scans")

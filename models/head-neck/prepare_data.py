@@ -34,8 +34,13 @@ def convert_openkbp_patient(source: Path, target: Path, suspect: str = "") -> No
         path = source / f"{theirs}.nii.gz"
         if path.exists() and not suspect.startswith(theirs):
             (target / f"{ours}.nii.gz").write_bytes(path.read_bytes())
-    if targets := [read_nifti(path, "CT").values_zyx for path in source.glob("PTV*.nii.gz")]:
-        write_nifti(replace(image, values_zyx=np.max(targets, axis=0)), target / "PTV_Draft.nii.gz")
+    if targets := [
+        read_nifti(path, "CT").values_zyx for path in source.glob("PTV*.nii.gz")
+    ]:
+        write_nifti(
+            replace(image, values_zyx=np.max(targets, axis=0)),
+            target / "PTV_Draft.nii.gz",
+        )
 
 
 def convert_other_site(source: Path, train: Path) -> None:
@@ -47,7 +52,9 @@ def convert_other_site(source: Path, train: Path) -> None:
     write_nifti(replace(image, values_zyx=hu), target / "CT.nii.gz")
     below_neck = () if target.name == REACHES_THE_NECK else ABSENT_BELOW_THE_NECK
     for name in (*ABSENT_FROM_OTHER_SITES, *below_neck):
-        write_nifti(replace(image, values_zyx=np.zeros_like(hu)), target / f"{name}.nii.gz")
+        write_nifti(
+            replace(image, values_zyx=np.zeros_like(hu)), target / f"{name}.nii.gz"
+        )
 
 
 def main(openkbp: Path, other_sites: Path, output: Path) -> None:

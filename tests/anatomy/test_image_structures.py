@@ -22,18 +22,26 @@ from tests.support.phantoms import (
 
 def test_body_agrees_with_raystation_and_a_pelvis_has_no_lungs(scans):
     volume = scans.series("pelvis-raystation").volume
-    drawn, body = scans.drawn("pelvis-raystation/RS*", volume.geometry), find_body(volume)
+    drawn, body = (
+        scans.drawn("pelvis-raystation/RS*", volume.geometry),
+        find_body(volume),
+    )
     assert dice(body, drawn["External"]) >= 0.99
     assert not body.dense()[:150, 370:, np.r_[:20, -20:0]].any(), "the couch's rails"
     assert not any(find_lungs(volume, body))
     bone = find_bone(volume, body)
-    assert (drawn["Femur_Head_L_DL"] & bone).volume_cc > 0.5 * drawn["Femur_Head_L_DL"].volume_cc
+    assert (drawn["Femur_Head_L_DL"] & bone).volume_cc > 0.5 * drawn[
+        "Femur_Head_L_DL"
+    ].volume_cc
     assert (drawn["Vescica"] & bone).volume_cc < 0.02 * drawn["Vescica"].volume_cc
 
 
 def test_body_and_lungs_agree_with_xio(scans):
     volume = scans.series("thorax-xio").volume
-    drawn, body = scans.drawn("thorax-xio/structures/*", volume.geometry), find_body(volume)
+    drawn, body = (
+        scans.drawn("thorax-xio/structures/*", volume.geometry),
+        find_body(volume),
+    )
     left, right = find_lungs(volume, body)
     assert dice(body, drawn["Patient"]) >= 0.98
     assert min(dice(left, drawn["Lung L"]), dice(right, drawn["Lung R"])) >= 0.95
@@ -69,7 +77,9 @@ def test_a_couch_is_left_out(thickness_mm, gap_mm, position):
         repositioned(replace(volume, values_zyx=each), POSITIONS[position])
         for each in (values, patient & ~couch)
     )
-    assert dice(find_body(turned), Mask.of(turned.geometry, expected.values_zyx)) > 0.992
+    assert (
+        dice(find_body(turned), Mask.of(turned.geometry, expected.values_zyx)) > 0.992
+    )
 
 
 def test_separate_limbs_are_kept_and_a_rail_is_not():

@@ -15,11 +15,15 @@ def test_a_folder_as_it_comes_off_a_cd(tmp_path):
     for path in write_series(phantom(), folder / "A" / "B"):
         path.rename(path.with_suffix(""))
     run_tool("dcmmkdir", "+r", "+I", "A", cwd=folder)
-    write_series(phantom(), folder / "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    write_series(
+        phantom(), folder / "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]
+    )
     (folder / "readme.txt").write_text("Not DICOM")
     (folder / "empty").touch()
     for target in (folder / "earlier.dcm", output):
-        assert contour_node("contour", folder, "-t", "body", "-o", target).returncode == 0
+        assert (
+            contour_node("contour", folder, "-t", "body", "-o", target).returncode == 0
+        )
     assert "12 slices" in dcmread(output).StructureSetDescription
 
 
@@ -36,7 +40,9 @@ def test_several_series_are_listed_and_one_can_be_chosen(tmp_path):
 
 
 @pytest.mark.parametrize("kept_bytes", [200, 700, 3000])
-def test_a_last_slice_that_is_cut_short_is_not_passed_over(ct_files, tmp_path, kept_bytes):
+def test_a_last_slice_that_is_cut_short_is_not_passed_over(
+    ct_files, tmp_path, kept_bytes
+):
     ct_files[-1].write_bytes(ct_files[-1].read_bytes()[:kept_bytes])
     done = contour_node("contour", tmp_path, "-t", "body", "-o", tmp_path / "out.dcm")
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
@@ -46,7 +52,10 @@ def test_a_last_slice_that_is_cut_short_is_not_passed_over(ct_files, tmp_path, k
 def test_an_image_is_never_overwritten(ct_files):
     before = ct_files[0].read_bytes()
     assert (
-        contour_node("contour", ct_files[0].parent, "-t", "body", "-o", ct_files[0]).returncode == 1
+        contour_node(
+            "contour", ct_files[0].parent, "-t", "body", "-o", ct_files[0]
+        ).returncode
+        == 1
     )
     assert ct_files[0].read_bytes() == before
 
@@ -70,5 +79,7 @@ def test_quick_commands_load_nothing_heavy(tmp_path):
     for arguments in (["--help"], ["jobs", "-c", config, "--json"]):
         done = run(sys.executable, "-X", "importtime", "-m", "contour_node", *arguments)
         assert done.returncode == 0
-        assert not any(f" {name}\n" in done.stderr for name in ("torch", "matplotlib", "scipy"))
+        assert not any(
+            f" {name}\n" in done.stderr for name in ("torch", "matplotlib", "scipy")
+        )
     assert done.stdout == "[]\n"

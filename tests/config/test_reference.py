@@ -27,7 +27,10 @@ SECTIONS = {
         "`[route:NAME]`, also with [`match.KEYWORD`](connecting.md#routes)",
     ),
     "alerts": (sections.AlertKeys, "`[alerts]`"),
-    "console": (sections.ConsoleKeys, "`[console]`; without this section there is no console"),
+    "console": (
+        sections.ConsoleKeys,
+        "`[console]`; without this section there is no console",
+    ),
     "template": (
         sections.TemplateKeys,
         "`[template:NAME]`, with the keys under [Templates](templates.md)",
@@ -38,16 +41,23 @@ SECTIONS = {
 def default(field):
     if field.is_required():
         return "required"
-    words = {True: "yes", False: "no"} if isinstance(field.default, bool) else {None: "", (): ""}
+    words = (
+        {True: "yes", False: "no"}
+        if isinstance(field.default, bool)
+        else {None: "", (): ""}
+    )
     return words.get(field.default, field.default)
 
 
 def reference():
     lines = [INTRODUCTION]
     for title, (keys, header) in SECTIONS.items():
-        lines += [f"## {title.title()}\n\n{header}.\n\n| Key | Default | Meaning |\n|---|---|---|"]
         lines += [
-            f"| `{key}` | {default(f)} | {f.description} |" for key, f in keys.model_fields.items()
+            f"## {title.title()}\n\n{header}.\n\n| Key | Default | Meaning |\n|---|---|---|"
+        ]
+        lines += [
+            f"| `{key}` | {default(f)} | {f.description} |"
+            for key, f in keys.model_fields.items()
         ]
         lines += [""]
     return "\n".join(lines)

@@ -80,7 +80,9 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         .replace("= tps", "= TPS,")
         .replace("= head-neck", "= Head-Neck"),
         CLEAN.replace("match.SeriesDescription", "Match.seriesdescription"),
-        CLEAN.replace("= CONTOUR_HN", '= "CONTOUR_HN"  # quoted').replace("port =", "port:"),
+        CLEAN.replace("= CONTOUR_HN", '= "CONTOUR_HN"  # quoted').replace(
+            "port =", "port:"
+        ),
     ],
 )
 def test_a_file_as_people_save_it_reads_the_same(load, text):
@@ -95,7 +97,11 @@ def test_a_file_as_people_save_it_reads_the_same(load, text):
             "quiet_secs",
             "[node] quiet_secs: unknown key; did you mean quiet_seconds?",
         ),
-        ("port = 11113", "prot = 11113", "[destination:tps] prot: unknown key; did you mean port?"),
+        (
+            "port = 11113",
+            "prot = 11113",
+            "[destination:tps] prot: unknown key; did you mean port?",
+        ),
         ("port = 11113", "", "[destination:tps] port: missing; add"),
         (
             "port = 11113",
@@ -117,7 +123,11 @@ def test_a_file_as_people_save_it_reads_the_same(load, text):
         ),
         ("= head-neck", "= abdomen", "models install total-organs total-muscles -c "),
         ("= CT\n", "= MR\n", "modality: head-neck is for CT"),
-        ("match.SeriesD", "match.SeriesB", "not a DICOM keyword; did you mean SeriesDescription?"),
+        (
+            "match.SeriesD",
+            "match.SeriesB",
+            "not a DICOM keyword; did you mean SeriesDescription?",
+        ),
         ("match.S", "macth.S", "did you mean match.SeriesDescription?"),
         ("[source:", "[sorce:", "unknown section; did you mean source:ct-sim?"),
         ("= 11113", "= 11113\nrename.Parotid_L = Glnd_Submand_L_AI", "17 characters"),
@@ -139,7 +149,11 @@ def test_one_mistake_gets_one_message(mistakes, tmp_path, old, new, message):
 
 
 def test_every_mistake_is_reported_at_once(mistakes):
-    text = CLEAN.replace("11112", "x").replace("= CT\n", "= PET\n").replace("= tps", "= pacs")
+    text = (
+        CLEAN.replace("11112", "x")
+        .replace("= CT\n", "= PET\n")
+        .replace("= tps", "= pacs")
+    )
     assert len(mistakes(text.replace("= head-neck", "= knee"))) == 4
 
 
@@ -159,7 +173,10 @@ def test_another_encoding_is_named(mistakes):
         ("structure.A = expand(Body, 500)", "0 to 100 mm"),
         ("structure.A = expand(Body, 5", "expected ')', found the end"),
         ("structure.A = head-neck:Parotid", "head-neck has no Parotid; did you mean"),
-        ("structure.Parotid_L = largest(head-neck:Parotid_R)", "made from the other side"),
+        (
+            "structure.Parotid_L = largest(head-neck:Parotid_R)",
+            "made from the other side",
+        ),
         ("structure.Glnd_Submand_L_AI = Body", "17 characters"),
         ("structure.A = Body\nstructure.a = Body", "given twice"),
         ("structure.A = Body\ntype.A = external", "EXTERNAL already"),
@@ -181,7 +198,10 @@ def test_mistakes_in_a_template(mistakes, lines, message):
         ("CONTOUR", {"ProtocolName": "RT h&n 2mm"}, "head-neck-by-protocol"),
         ("CONTOUR", {}, "body"),
         ("CONTOUR_4D", {"SeriesDescription": "4DCT Average"}, "4dct"),
-        *[("CONTOUR_4D", {"SeriesDescription": f"4DCT {p}%"}, None) for p in range(0, 100, 10)],
+        *[
+            ("CONTOUR_4D", {"SeriesDescription": f"4DCT {p}%"}, None)
+            for p in range(0, 100, 10)
+        ],
     ],
 )
 def test_the_default_files_routes(ct_files, called, attributes, expected):
@@ -194,12 +214,19 @@ def test_the_default_files_routes(ct_files, called, attributes, expected):
 def test_patterns_take_percent_and_brackets_as_text_and_a_route_may_ask_for_reformats(
     load, ct_files
 ):
-    (route,) = load(CLEAN + "reformats = yes\ncalling_ae = ctsim\nmatch.ImageType = mpr").routes
-    edit(ct_files[0], SeriesDescription="x H&N [#2] y", ImageType=["DERIVED", "SECONDARY", "MPR"])
+    (route,) = load(
+        CLEAN + "reformats = yes\ncalling_ae = ctsim\nmatch.ImageType = mpr"
+    ).routes
+    edit(
+        ct_files[0],
+        SeriesDescription="x H&N [#2] y",
+        ImageType=["DERIVED", "SECONDARY", "MPR"],
+    )
     image = Image.read(ct_files[0])
     assert route.objection(Candidate("CONTOUR_HN", "CTSIM", image)) == ""
     assert (
-        route.objection(Candidate("CONTOUR_HN", "PACS", image)) == "calling_ae is PACS, not ctsim"
+        route.objection(Candidate("CONTOUR_HN", "PACS", image))
+        == "calling_ae is PACS, not ctsim"
     )
 
 
@@ -222,10 +249,18 @@ port = 104
         ("= CT\n", "= CT ; mr\n", "mr"),
         ("*50%*,", "*50%* ;", "*H&N ["),
         ("CTSIM\nhost = 127.0.0.1", "CTSIM\nhost = 127.0.0.1 ; 127.0.0.2", "127.0.0.2"),
-        ("= tps", "= tps\n[alerts]\nemail_to = a@example.org ; b@example.org", "b@example.org"),
+        (
+            "= tps",
+            "= tps\n[alerts]\nemail_to = a@example.org ; b@example.org",
+            "b@example.org",
+        ),
         ("= tps", "= tps\n[aliases]\nRectum = rekt ; Enddarm", "Enddarm"),
         ("= tps", "= tps\n[template:t]\nextends = body ; lungs-bone", "lungs-bone"),
-        ("= tps", "= tps\n[template:t]\nextends=body\nskip_checks.Body = gaps ; side", "side"),
+        (
+            "= tps",
+            "= tps\n[template:t]\nextends=body\nskip_checks.Body = gaps ; side",
+            "side",
+        ),
     ],
 )
 def test_a_comment_that_reads_like_an_item_is_refused(mistakes, old, new, item):

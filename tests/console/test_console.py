@@ -42,8 +42,13 @@ def test_nothing_about_a_patient_is_shown_without_a_login(site):
     node, browser = site
     for page in ("/", "/jobs/1", "/jobs/1/slice", "/destinations", "/monitoring"):
         assert browser.get(page).location == "/login"
-    assert browser.post("/jobs/1/release", data={"token": token(browser)}).location == "/login"
-    assert 'contour_node_jobs{state="held"} 1.0' in (metrics := browser.get("/metrics").text)
+    assert (
+        browser.post("/jobs/1/release", data={"token": token(browser)}).location
+        == "/login"
+    )
+    assert 'contour_node_jobs{state="held"} 1.0' in (
+        metrics := browser.get("/metrics").text
+    )
     assert "SYNTHETIC" not in metrics + browser.get("/healthz").text
     assert (browser.get("/healthz").status_code, node.job()["state"]) == (503, "held")
     assert PASSWORD not in (node.data_dir / "users.json").read_text()
@@ -86,16 +91,19 @@ def test_a_login_ends(site, ending):
 def test_in_a_real_browser(tmp_path, head):
     chromium, tps, port = tool("chromium"), StandIn(), free_port()
     pictures = Path(os.environ.get("CONTOUR_NODE_SCREENSHOTS", tmp_path))
-    sections = (
-        f"[console]\nport={port}\n[route:hn]\ncalled_ae=HN\ntemplate=head-neck\ndestinations=tps"
-    )
+    sections = f"[console]\nport={port}\n[route:hn]\ncalled_ae=HN\ntemplate=head-neck\ndestinations=tps"
     with (
         RunningNode(tmp_path, tps.port, quiet=0.2, sections=sections) as node,
         sync_playwright() as driver,
     ):
         wait_for(lambda: len(node.events("started")) == 4)
         typed = {"input": f"{PASSWORD}\n" * 2, "start_new_session": True}
-        assert contour_node("user", "add", "physicist", "-c", node.config, **typed).returncode == 0
+        assert (
+            contour_node(
+                "user", "add", "physicist", "-c", node.config, **typed
+            ).returncode
+            == 0
+        )
         flags = ["--disable-background-networking", "--disable-component-update"]
         page = driver.chromium.launch(executable_path=chromium, args=flags).new_page(
             viewport={"width": 1280, "height": 760}
@@ -109,9 +117,13 @@ def test_in_a_real_browser(tmp_path, head):
         page.get_by_role("button", name="Log in").click()
         caller = client.Caller("CTSIM")
         client.push(
-            caller, peer(node.port, "HN"), write_series(head, tmp_path / "head", PatientID="DEMO")
+            caller,
+            peer(node.port, "HN"),
+            write_series(head, tmp_path / "head", PatientID="DEMO"),
         )
-        short = write_series(phantom(), tmp_path / "ct", PatientID=HOSTILE, ImagesInAcquisition=99)
+        short = write_series(
+            phantom(), tmp_path / "ct", PatientID=HOSTILE, ImagesInAcquisition=99
+        )
         client.push(caller, peer(node.port), short)
         expect(page.locator("td .held")).to_be_visible(timeout=120_000)
         expect(page.get_by_role("cell", name=HOSTILE)).to_be_visible()
@@ -128,7 +140,10 @@ def test_in_a_real_browser(tmp_path, head):
         expect(page.locator("image")).not_to_have_attribute("href", soft)
         page.get_by_role("slider").fill("3")
         expect(page.locator(".sides")).to_contain_text("slice 4 of")
-        for name, text in (("Destinations", "TPS@127.0.0.1"), ("Monitoring", "No approved")):
+        for name, text in (
+            ("Destinations", "TPS@127.0.0.1"),
+            ("Monitoring", "No approved"),
+        ):
             page.get_by_role("link", name=name).click()
             expect(page.locator("main")).to_contain_text(text)
         assert page.request.get(f"http://127.0.0.1:{port}/healthz").ok
@@ -152,5 +167,8 @@ def test_a_result_is_not_drawn_on_images_that_it_was_not_made_from(tmp_path, ct_
     log_in(browser)
     node.close()
     tps.close()
-    assert ["data:image/png" in browser.get(f"/jobs/{job}").text for job in (1, 2)] == [False, True]
+    assert ["data:image/png" in browser.get(f"/jobs/{job}").text for job in (1, 2)] == [
+        False,
+        True,
+    ]
     assert "Open alerts: 2" in browser.get("/").text

@@ -56,8 +56,22 @@ def test_every_other_slice_is_missed_from_the_thickness_alone(files):
 @pytest.mark.parametrize("thickness", [2, 4, None])
 @pytest.mark.parametrize(
     "numbers",
-    [IN_ORDER, range(12), range(12, 0, -1), range(-5, 7), INTERLEAVED, [*range(5), *range(6, 13)]],
-    ids=["from 1", "from 0", "downwards", "negative", "interleaved", "one number unused"],
+    [
+        IN_ORDER,
+        range(12),
+        range(12, 0, -1),
+        range(-5, 7),
+        INTERLEAVED,
+        [*range(5), *range(6, 13)],
+    ],
+    ids=[
+        "from 1",
+        "from 0",
+        "downwards",
+        "negative",
+        "interleaved",
+        "one number unused",
+    ],
 )
 def test_sound_numbering_passes_with_or_without_a_slice_gap(files, numbers, thickness):
     relabel(files, numbers, SliceThickness=thickness)

@@ -20,7 +20,9 @@ from tests.support.tools import dciodvfy_errors, plastimatch_masks
 
 ANGLES = st.tuples(*[st.floats(-180, 180)] * 3)
 COSINES = st.sampled_from(list(POSITIONS.values())) | ANGLES.map(
-    lambda angles: Rotation.from_euler("xyz", angles, degrees=True).as_matrix()[:2].ravel()
+    lambda angles: (
+        Rotation.from_euler("xyz", angles, degrees=True).as_matrix()[:2].ravel()
+    )
 )
 GRIDS = st.builds(
     lambda steps, sides, pixel_mm, cosines, shear, start_mm: grid(
@@ -45,12 +47,16 @@ def cover(outlines_yx, shape):
     """How many outlines enclose each pixel centre, by shapely and not by our own reader."""
     y, x = np.indices(shape)
     return sum(
-        (shapely.contains_xy(shapely.Polygon(o), y, x) for o in outlines_yx), np.zeros(shape)
+        (shapely.contains_xy(shapely.Polygon(o), y, x) for o in outlines_yx),
+        np.zeros(shape),
     )
 
 
 @given(
-    GRIDS, st.integers(0, 999), st.floats(0.05, 1), st.sampled_from(["keyhole", "nested", "xor"])
+    GRIDS,
+    st.integers(0, 999),
+    st.floats(0.05, 1),
+    st.sampled_from(["keyhole", "nested", "xor"]),
 )
 def test_any_mask_on_any_geometry_survives(geometry, seed, density, holes):
     voxels = noise(geometry.shape, seed, density)
@@ -60,9 +66,13 @@ def test_any_mask_on_any_geometry_survives(geometry, seed, density, holes):
         content = write_rtstruct(result, Dialect(holes)).content
     (roi,) = read_rois(dcmread(BytesIO(content)))
     indices = [geometry.to_index(outline) for outline in roi.outlines_lps]
-    assert all(np.abs(index[:, 0] - np.rint(index[0, 0])).max() * 3 < 0.01 for index in indices)
+    assert all(
+        np.abs(index[:, 0] - np.rint(index[0, 0])).max() * 3 < 0.01 for index in indices
+    )
     for z, pixels in enumerate(voxels):
-        covered = cover([i[:, 1:] for i in indices if round(i[0, 0]) == z], pixels.shape)
+        covered = cover(
+            [i[:, 1:] for i in indices if round(i[0, 0]) == z], pixels.shape
+        )
         assert np.array_equal(covered if holes == "keyhole" else covered % 2, pixels)
 
 
@@ -73,11 +83,15 @@ def test_keyholes_cross_nothing_take_no_area_and_leave_no_slivers(seed, density)
     region = shapely.Polygon()
     for ring in rings:
         region ^= shapely.Polygon(ring)
-    assert sum(shapely.Polygon(each).area for each in keyholes) == pytest.approx(region.area)
+    assert sum(shapely.Polygon(each).area for each in keyholes) == pytest.approx(
+        region.area
+    )
     for outline in keyholes:
         assert len(np.unique(outline, axis=0)) >= 3
         assert shapely.Polygon(outline).area >= 0.5
-        edges = shapely.linestrings(np.stack([outline, np.roll(outline, 1, axis=0)], axis=1))
+        edges = shapely.linestrings(
+            np.stack([outline, np.roll(outline, 1, axis=0)], axis=1)
+        )
         assert shapely.length(edges).min() > 0
         assert not shapely.crosses(edges[:, None], edges).any()
         assert shapely.covers(region, edges).all()
@@ -99,11 +113,15 @@ def test_a_square_keeps_its_area_and_centre_at_the_border():
 
 @pytest.mark.parametrize("position", ["HFS", "FFP"])
 def test_plastimatch_reads_holes_islands_and_single_voxels(position, tmp_path):
-    series = as_series(phantom(grid((4, 30, 40), (3, 2, 1), POSITIONS[position])), tmp_path / "ct")
+    series = as_series(
+        phantom(grid((4, 30, 40), (3, 2, 1), POSITIONS[position])), tmp_path / "ct"
+    )
     voxels = noise(series.geometry.shape, 2, 0.75)
     result = structure_set(series, Noise=Mask.of(series.geometry, voxels))
     (path := tmp_path / "rs.dcm").write_bytes(write_rtstruct(result, Dialect()).content)
     theirs = plastimatch_masks(path, tmp_path / "ct", tmp_path / "masks")["Noise"]
-    index = series.geometry.to_index(theirs.geometry.to_patient(np.argwhere(theirs.values_zyx)))
+    index = series.geometry.to_index(
+        theirs.geometry.to_patient(np.argwhere(theirs.values_zyx))
+    )
     assert sorted(np.rint(index).tolist()) == np.argwhere(voxels).tolist()
     assert dciodvfy_errors(path) == []

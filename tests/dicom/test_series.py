@@ -19,7 +19,9 @@ from tests.support.tools import TRANSCODERS, run_tool
 def assert_is_the_phantom(series, geometry=None):
     expected = phantom(geometry)
     assert np.array_equal(series.volume.values_zyx, expected.values_zyx)
-    assert np.allclose(series.geometry.positions_lps, expected.geometry.positions_lps, atol=1e-3)
+    assert np.allclose(
+        series.geometry.positions_lps, expected.geometry.positions_lps, atol=1e-3
+    )
 
 
 def move_slice(path, by_lps):
@@ -57,20 +59,26 @@ def test_pixels_that_are_cut_short_hold_the_series(ct_files, syntax):
 
 
 def test_order_comes_from_positions_not_numbers(ct_files):
-    for number, path in zip([5, 1, 9, 3, 7, 2, 12, 4, 8, 6, 11, 10], ct_files, strict=True):
+    for number, path in zip(
+        [5, 1, 9, 3, 7, 2, 12, 4, 8, 6, 11, 10], ct_files, strict=True
+    ):
         edit(path, InstanceNumber=number)
     assert_is_the_phantom(read_series(ct_files[::-1]))
 
 
 def test_shuffled_frames_of_an_enhanced_image(ct_files, tmp_path):
-    series = read_series([enhanced(ct_files[5:] + ct_files[4::-1], tmp_path / "enhanced.dcm")])
+    series = read_series(
+        [enhanced(ct_files[5:] + ct_files[4::-1], tmp_path / "enhanced.dcm")]
+    )
     assert_is_the_phantom(series)
     assert series.frames[0].index == 11
 
 
 def test_deliberate_changes_of_spacing_are_kept(tmp_path):
     geometry = grid(offsets=[-18, -15, -12, -9, -6, -3, 0, 6, 12, 18])
-    assert_is_the_phantom(read_series(write_series(phantom(geometry), tmp_path)), geometry)
+    assert_is_the_phantom(
+        read_series(write_series(phantom(geometry), tmp_path)), geometry
+    )
 
 
 def test_rounded_positions_pass(ct_files):
@@ -82,7 +90,12 @@ def test_rescale_by_slice_padding_and_extended_range(ct_files):
     def stored(*values):
         return np.resize(np.array(values, dtype="<u2"), (48, 64)).tobytes()
 
-    edit(ct_files[0], PixelRepresentation=0, RescaleIntercept=-1024, PixelData=stored(40_000))
+    edit(
+        ct_files[0],
+        PixelRepresentation=0,
+        RescaleIntercept=-1024,
+        PixelData=stored(40_000),
+    )
     edit(ct_files[1], RescaleSlope=2.5, RescaleIntercept=-100, PixelData=stored(10))
     edit(ct_files[2], PixelData=stored(2**16 - 3024))
     image = dcmread(ct_files[3])
@@ -141,12 +154,16 @@ def test_the_size_limit_applies_before_decoding(ct_files, monkeypatch):
 def test_real_gantry_tilt_is_found_from_positions(scans):
     geometry = scans.series("awkward/ct-tilt").geometry
     step = np.diff(geometry.positions_lps, axis=0)[0]
-    assert np.degrees(np.arccos(step @ geometry.normal / 2.5)) == pytest.approx(18.5, abs=0.1)
+    assert np.degrees(np.arccos(step @ geometry.normal / 2.5)) == pytest.approx(
+        18.5, abs=0.1
+    )
     assert not geometry.is_axial
 
 
 def test_real_files_decode_alike_in_every_syntax(scans):
-    images = list(map(Image.read, (scans / "awkward/single-files/syntax").glob("MR_small*")))
+    images = list(
+        map(Image.read, (scans / "awkward/single-files/syntax").glob("MR_small*"))
+    )
     first, *others = (next(decode(image, image.frames())) for image in images)
     assert len(others) == 5
     assert all(np.array_equal(first, other) for other in others)
@@ -175,7 +192,9 @@ def restored(folder, scratch):
     ],
 )
 def test_real_awkward_series_are_read(scans, tmp_path, folder, shape):
-    volume = read_series(restored(scans / f"awkward/small-series/{folder}", tmp_path)).volume
+    volume = read_series(
+        restored(scans / f"awkward/small-series/{folder}", tmp_path)
+    ).volume
     assert volume.geometry.shape == shape
     assert volume.values_zyx.std(axis=(1, 2)).min() > 0
 

@@ -32,7 +32,11 @@ from tests.support.tools import dciodvfy_errors
 
 
 def sample(series):
-    shapes = {"Body": ((0, 0, 0), 60), "Parotid_L": ((30, 0, 0), 12), "Larynx": ((0, 0, 500), 1)}
+    shapes = {
+        "Body": ((0, 0, 0), 60),
+        "Parotid_L": ((30, 0, 0), 12),
+        "Larynx": ((0, 0, 500), 1),
+    }
     return structure_set(
         series, **{name: ball(series.geometry, *at) for name, at in shapes.items()}
     )
@@ -43,7 +47,11 @@ def written(result, **dialect):
 
 
 def all_contours(rtstruct):
-    return [contour for roi in rtstruct.ROIContourSequence for contour in roi.ContourSequence]
+    return [
+        contour
+        for roi in rtstruct.ROIContourSequence
+        for contour in roi.ContourSequence
+    ]
 
 
 def errors_of(encoded, tmp_path):
@@ -55,27 +63,42 @@ def test_it_belongs_to_its_images_and_says_what_it_is(ct_files):
     image, rtstruct = dcmread(ct_files[0]), written(sample(read_series(ct_files)))
     (frame,) = rtstruct.ReferencedFrameOfReferenceSequence
     (series,) = frame.RTReferencedStudySequence[0].RTReferencedSeriesSequence
-    frames = {roi.ReferencedFrameOfReferenceUID for roi in rtstruct.StructureSetROISequence}
+    frames = {
+        roi.ReferencedFrameOfReferenceUID for roi in rtstruct.StructureSetROISequence
+    }
     assert frames | {frame.FrameOfReferenceUID, rtstruct.FrameOfReferenceUID} == {
         image.FrameOfReferenceUID
     }
-    z_of = {each.SOPInstanceUID: each.ImagePositionPatient[2] for each in map(dcmread, ct_files)}
-    assert [item.ReferencedSOPInstanceUID for item in series.ContourImageSequence] == list(z_of)
+    z_of = {
+        each.SOPInstanceUID: each.ImagePositionPatient[2]
+        for each in map(dcmread, ct_files)
+    }
+    assert [
+        item.ReferencedSOPInstanceUID for item in series.ContourImageSequence
+    ] == list(z_of)
     for contour in all_contours(rtstruct):
         (reference,) = contour.ContourImageSequence
-        assert set(contour.ContourData[2::3]) == {z_of[reference.ReferencedSOPInstanceUID]}
+        assert set(contour.ContourData[2::3]) == {
+            z_of[reference.ReferencedSOPInstanceUID]
+        }
         assert contour.ContourGeometricType == "CLOSED_PLANAR"
     assert rtstruct.StudyInstanceUID == image.StudyInstanceUID
-    assert series.SeriesInstanceUID == image.SeriesInstanceUID != rtstruct.SeriesInstanceUID
+    assert (
+        series.SeriesInstanceUID
+        == image.SeriesInstanceUID
+        != rtstruct.SeriesInstanceUID
+    )
     assert rtstruct.file_meta.TransferSyntaxUID == ImplicitVRLittleEndian
     assert rtstruct.ApprovalStatus == "UNAPPROVED"
     assert "12 slices, z -22.0 to 22.0 mm" in rtstruct.StructureSetDescription
     rois = [
-        (r.ROINumber, r.ROIName, r.ROIGenerationAlgorithm) for r in rtstruct.StructureSetROISequence
+        (r.ROINumber, r.ROIName, r.ROIGenerationAlgorithm)
+        for r in rtstruct.StructureSetROISequence
     ]
     assert rois == [(1, "Body", "AUTOMATIC"), (2, "Parotid_L", "AUTOMATIC")]
     types = [
-        (o.ReferencedROINumber, o.RTROIInterpretedType) for o in rtstruct.RTROIObservationsSequence
+        (o.ReferencedROINumber, o.RTROIInterpretedType)
+        for o in rtstruct.RTROIObservationsSequence
     ]
     assert types == [(1, "EXTERNAL"), (2, "ORGAN")]
 
@@ -83,15 +106,22 @@ def test_it_belongs_to_its_images_and_says_what_it_is(ct_files):
 def test_numbers_fit_and_z_is_the_images_own_text(ct_files):
     texts = ["-100.129", "-97.12900", "-94.129", "-88.129", "-8.2129e1"]
     for path, z, thickness in zip(ct_files, texts, (3, 3, 3, 6, 6), strict=False):
-        edit(path, ImagePositionPatient=["-1234.56789012", "0.1", z], SliceThickness=thickness)
+        edit(
+            path,
+            ImagePositionPatient=["-1234.56789012", "0.1", z],
+            SliceThickness=thickness,
+        )
     series = read_series(ct_files[:5])
     rtstruct = written(structure_set(series, Body=find_body(series.volume)))
     numbers = [
-        c.get_item("ContourData").value.decode().strip().split("\\") for c in all_contours(rtstruct)
+        c.get_item("ContourData").value.decode().strip().split("\\")
+        for c in all_contours(rtstruct)
     ]
     assert [set(each[2::3]) for each in numbers] == [{z} for z in texts]
     assert all(
-        re.fullmatch(r"-?\d{1,4}\.\d{3}", n) for each in numbers for n in each[::3] + each[1::3]
+        re.fullmatch(r"-?\d{1,4}\.\d{3}", n)
+        for each in numbers
+        for n in each[::3] + each[1::3]
     )
 
 
@@ -99,7 +129,9 @@ def test_rows_and_columns_keep_their_own_spacing(tmp_path):
     series = as_series(phantom(grid((2, 20, 30), (3, 2, 0.5))), tmp_path)
     voxels = np.zeros(series.geometry.shape, dtype=bool)
     voxels[0, 5:15, 2:22] = True
-    (contour,) = all_contours(written(structure_set(series, Box=Mask.of(series.geometry, voxels))))
+    (contour,) = all_contours(
+        written(structure_set(series, Box=Mask.of(series.geometry, voxels)))
+    )
     points = np.reshape(contour.ContourData, (-1, 3))
     assert (points.min(axis=0).tolist(), points.max(axis=0).tolist()) == (
         [-6.5, -10, -1.5],
@@ -109,7 +141,9 @@ def test_rows_and_columns_keep_their_own_spacing(tmp_path):
 
 def test_a_ragged_outline_fits_explicit_vr(tmp_path):
     series = as_series(phantom(grid((2, 200, 200), (3, 1, 1))), tmp_path)
-    ragged = Mask.of(series.geometry, np.random.default_rng(0).random((2, 200, 200)) < 0.9)
+    ragged = Mask.of(
+        series.geometry, np.random.default_rng(0).random((2, 200, 200)) < 0.9
+    )
     lengths = [
         c.get_item("ContourData").length
         for c in all_contours(written(structure_set(series, A=ragged)))
@@ -127,10 +161,16 @@ def test_a_ragged_outline_fits_explicit_vr(tmp_path):
 )
 def test_each_way_to_write_a_hole(ct_files, tmp_path, holes, kind, count):
     series = read_series(ct_files)
-    ring = ball(series.geometry, (0, 0, 2), (40, 40, 1)) - ball(series.geometry, (0, 0, 2), 15)
+    ring = ball(series.geometry, (0, 0, 2), (40, 40, 1)) - ball(
+        series.geometry, (0, 0, 2), 15
+    )
     rtstruct = written(structure_set(series, Ring=ring), holes=holes)
-    assert [contour.ContourGeometricType for contour in all_contours(rtstruct)] == [kind] * count
-    errors = errors_of(write_rtstruct(structure_set(series, Ring=ring), Dialect(holes)), tmp_path)
+    assert [contour.ContourGeometricType for contour in all_contours(rtstruct)] == [
+        kind
+    ] * count
+    errors = errors_of(
+        write_rtstruct(structure_set(series, Ring=ring), Dialect(holes)), tmp_path
+    )
     # Debian's dciodvfy predates this value of the standard.
     assert [error for error in errors if "<CLOSEDPLANAR_XOR>" not in error] == []
 
@@ -139,7 +179,8 @@ def test_overlapping_structures_stay_apart(ct_files):
     series = read_series(ct_files)
     masks = {f"S{n}": ball(series.geometry, (n, -n / 2, 0), 15) for n in range(40)}
     read = masks_in(
-        write_rtstruct(structure_set(series, **masks), Dialect()).content, series.geometry
+        write_rtstruct(structure_set(series, **masks), Dialect()).content,
+        series.geometry,
     )
     assert all(read[name].same_as(mask) for name, mask in masks.items())
 
@@ -152,7 +193,9 @@ def test_nothing_to_send_is_not_sent(ct_files):
 
 def test_a_fault_in_writing_is_caught_by_reading_back(ct_files, monkeypatch):
     trace = contours.trace
-    monkeypatch.setattr(contours, "trace", lambda *a: [outline + 1 for outline in trace(*a)])
+    monkeypatch.setattr(
+        contours, "trace", lambda *a: [outline + 1 for outline in trace(*a)]
+    )
     with pytest.raises(HoldError, match="did not read back"):
         written(sample(read_series(ct_files)))
 
@@ -160,7 +203,9 @@ def test_a_fault_in_writing_is_caught_by_reading_back(ct_files, monkeypatch):
 def test_warnings_reach_the_planner_within_the_limits(ct_files, tmp_path):
     result = sample(read_series(ct_files))
     assert written(result).StructureSetLabel == "AUTO"
-    flagged = tuple(replace(each, warnings=("skips 2 slices",) * 99) for each in result.structures)
+    flagged = tuple(
+        replace(each, warnings=("skips 2 slices",) * 99) for each in result.structures
+    )
     result = replace(result, structures=flagged)
     rtstruct = written(result)
     assert rtstruct.StructureSetLabel == "AUTO CHECK"
@@ -181,7 +226,10 @@ def test_codes_by_scheme(ct_files):
         "59798",
         "Left parotid gland",
     )
-    assert parotid("sct")[0].SegmentedPropertyTypeModifierCodeSequence[0].CodeValue == "7771000"
+    assert (
+        parotid("sct")[0].SegmentedPropertyTypeModifierCodeSequence[0].CodeValue
+        == "7771000"
+    )
 
 
 @pytest.mark.parametrize(
@@ -204,7 +252,9 @@ def test_names_keep_their_bytes(tmp_path, character_set, name):
 def test_real_character_sets_survive_in_both_objects(scans, tmp_path):
     for path in sorted((scans / "awkward/single-files/charsets").iterdir()):
         source = dcmread(path)
-        about = {key: source[key].value for key in ("SpecificCharacterSet", "PatientName")}
+        about = {
+            key: source[key].value for key in ("SpecificCharacterSet", "PatientName")
+        }
         result = sample(as_series(phantom(), tmp_path / path.stem, **about))
         (seg,) = write_segmentations(result, Dialect())
         assert (
@@ -220,7 +270,9 @@ def test_both_objects_are_valid_for_a_sparse_source(ct_files, tmp_path, is_enhan
     for path in ct_files:
         edit(path, PatientName=None, StudyID=None, StudyDate=None, StudyTime=None)
     paths = (
-        [enhanced(ct_files[5:] + ct_files[4::-1], tmp_path / "e.dcm")] if is_enhanced else ct_files
+        [enhanced(ct_files[5:] + ct_files[4::-1], tmp_path / "e.dcm")]
+        if is_enhanced
+        else ct_files
     )
     result = sample(read_series(paths))
     for encoded in (
@@ -246,10 +298,14 @@ def test_a_seg_holds_the_same_voxels_and_is_split_when_large(ct_files, monkeypat
 
 
 @pytest.mark.parametrize(
-    "folder", ["awkward/ct-tilt", "awkward/mr-abdomen-feetfirst", "mr-thigh-mim", "thorax-xio"]
+    "folder",
+    ["awkward/ct-tilt", "awkward/mr-abdomen-feetfirst", "mr-thigh-mim", "thorax-xio"],
 )
 def test_real_series_give_valid_objects(scans, tmp_path, folder):
     series = scans.series(folder)
     result = structure_set(series, Body=find_body(series.volume))
-    for encoded in (write_rtstruct(result, Dialect()), *write_segmentations(result, Dialect())):
+    for encoded in (
+        write_rtstruct(result, Dialect()),
+        *write_segmentations(result, Dialect()),
+    ):
         assert errors_of(encoded, tmp_path) == []

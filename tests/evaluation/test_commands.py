@@ -7,7 +7,15 @@ import pytest
 
 from contour_node.evaluation.comparison import Options, compare
 from contour_node.evaluation.drawings import Canvas, Drawing
-from tests.support.phantoms import as_series, ball, export, grid, phantom, points, save_rtstruct
+from tests.support.phantoms import (
+    as_series,
+    ball,
+    export,
+    grid,
+    phantom,
+    points,
+    save_rtstruct,
+)
 from tests.support.scans import ROOT
 from tests.support.tools import contour_node, run_tool
 
@@ -24,13 +32,21 @@ def as_json(*arguments):
 @pytest.fixture(scope="module")
 def cohort(tmp_path_factory):
     """Each automatic cord lies further towards the high dose; the last has no liver."""
-    root, volume = tmp_path_factory.mktemp("cohort"), phantom(grid((24, 70, 90), (2, 2, 2)))
+    root, volume = (
+        tmp_path_factory.mktemp("cohort"),
+        phantom(grid((24, 70, 90), (2, 2, 2))),
+    )
     (root / "auto").mkdir()
     for number in range(4):
         series = as_series(
-            volume, folder := root / "reference" / str(number), PatientID=f"{HOSTILE}{number}"
+            volume,
+            folder := root / "reference" / str(number),
+            PatientID=f"{HOSTILE}{number}",
         )
-        liver, cord = ball(volume.geometry, (-30, 0, 0), 15), ball(volume.geometry, (20, 0, 0), 8)
+        liver, cord = (
+            ball(volume.geometry, (-30, 0, 0), 15),
+            ball(volume.geometry, (20, 0, 0), 8),
+        )
         body = ball(volume.geometry, 0, (80, 58, 400))
         save_rtstruct(
             folder / "rs.dcm",
@@ -42,7 +58,9 @@ def cohort(tmp_path_factory):
         )
         save_rtstruct(root / "auto" / f"{9 - number}.dcm", series, auto)
         dose_cgy = 4000 + 15 * points(volume.geometry)[..., 0]
-        write_dose(replace(volume, values_zyx=dose_cgy), folder / "0001.dcm", folder / "rd.dcm")
+        write_dose(
+            replace(volume, values_zyx=dose_cgy), folder / "0001.dcm", folder / "rd.dcm"
+        )
     (root / "limits.ini").write_text(
         "[constraints]\nSpinalCord: Dmax < 45 Gy\nKidney: Dmean < 1 Gy"
     )
@@ -67,16 +85,21 @@ def test_two_folders_with_dose_in_every_format(cohort, tmp_path):
         *("--csv", tmp_path / "rows.csv", "--html", tmp_path / "report.html"),
     )
     cords, livers = (
-        [row for row in rows if row["structure"] == name] for name in ("spinal cord", "Fegato")
+        [row for row in rows if row["structure"] == name]
+        for name in ("spinal cord", "Fegato")
     )
     assert [row["difference_dmean_gy"] for row in cords] == pytest.approx(
         [0, 0.3, 0.6, 0.9], abs=0.01
     )
     assert cords[0]["reference_v43gy_percent"] == pytest.approx(50, abs=1)
     assert [bool(row["disagreements"]) for row in cords] == [False, False, False, True]
-    assert [(row["dice"], row["hd95_mm"]) for row in livers] == [(1, 0)] * 3 + [(0, None)]
+    assert [(row["dice"], row["hd95_mm"]) for row in livers] == [(1, 0)] * 3 + [
+        (0, None)
+    ]
     with (tmp_path / "rows.csv").open(encoding="utf-8-sig") as table:
-        assert not any(cell.startswith("=") for row in csv.reader(table) for cell in row)
+        assert not any(
+            cell.startswith("=") for row in csv.reader(table) for cell in row
+        )
     browser = (
         "--headless",
         "--no-sandbox",
@@ -104,14 +127,25 @@ def test_two_folders_with_dose_in_every_format(cohort, tmp_path):
 
 def test_different_frames_of_reference_are_refused(cohort):
     done = contour_node(
-        "evaluate", "--auto", cohort / "auto/9.dcm", "--reference", cohort / "reference/1/rs.dcm"
+        "evaluate",
+        "--auto",
+        cohort / "auto/9.dcm",
+        "--reference",
+        cohort / "reference/1/rs.dcm",
     )
-    assert (done.returncode, "different frames of reference" in done.stderr) == (1, True)
+    assert (done.returncode, "different frames of reference" in done.stderr) == (
+        1,
+        True,
+    )
 
 
 def test_dvh_of_one_structure_set(cohort):
     rows = as_json(
-        "dvh", "--structures", cohort / "auto/9.dcm", "--dose", cohort / "reference/0/rd.dcm"
+        "dvh",
+        "--structures",
+        cohort / "auto/9.dcm",
+        "--dose",
+        cohort / "reference/0/rd.dcm",
     )
     assert [(row["structure"], round(row["dmean_gy"], 2)) for row in rows] == [
         ("SpinalCord", 43),
@@ -126,13 +160,17 @@ def test_commissioning_holds_until_something_changes(cohort, tmp_path):
     config.write_text(text)
 
     def status():
-        contour_node("contour", case, "-t", "body", "-o", tmp_path / "out.dcm", "-c", config)
+        contour_node(
+            "contour", case, "-t", "body", "-o", tmp_path / "out.dcm", "-c", config
+        )
         (route,) = as_json("status", "-c", config)["routes"]
         assert route["commissioning"].encode() in (tmp_path / "out.dcm").read_bytes()
         return route["commissioning"]
 
     assert status() == "UNCOMMISSIONED"
-    rows = as_json("commission", case, "-t", "body", "-o", tmp_path / "report.html", "-c", config)
+    rows = as_json(
+        "commission", case, "-t", "body", "-o", tmp_path / "report.html", "-c", config
+    )
     assert {row["structure"]: row["dice"] for row in rows}["External"] > 0.99
     assert "Sign-off" in (tmp_path / "report.html").read_text()
     assert status().startswith("commissioned 20")
@@ -142,8 +180,15 @@ def test_commissioning_holds_until_something_changes(cohort, tmp_path):
 
 def test_drawings_on_other_slices_of_one_frame(tmp_path):
     paths = [
-        export(tmp_path / str(n), phantom(g), {"Liver": ball(g, 0, 25)}, FrameOfReferenceUID="1.2")
-        for n, g in enumerate((grid((40, 70, 70), (2, 1, 1)), grid((21, 70, 70), (3, 1, 1))))
+        export(
+            tmp_path / str(n),
+            phantom(g),
+            {"Liver": ball(g, 0, 25)},
+            FrameOfReferenceUID="1.2",
+        )
+        for n, g in enumerate(
+            (grid((40, 70, 70), (2, 1, 1)), grid((21, 70, 70), (3, 1, 1)))
+        )
     ]
     for auto, reference in (paths, paths[::-1]):
         (only,) = compare(Drawing.read(auto), Drawing.read(reference), Options())
@@ -166,7 +211,9 @@ def test_slices_that_nothing_is_drawn_on_do_not_thicken_the_others(tmp_path):
         ("mr-thigh-mim/*/*/mask/*", "mr-thigh-mim", "GTV_Mass"),
     ],
 )
-def test_real_structure_sets_fill_alike_with_and_without_their_images(scans, pattern, images, name):
+def test_real_structure_sets_fill_alike_with_and_without_their_images(
+    scans, pattern, images, name
+):
     folder, _, glob = pattern.partition("/")
     drawing, volumes = Drawing.read(next((scans / folder).glob(glob))), []
     for canvas in (Canvas([drawing]), Canvas([drawing], scans.series(images).geometry)):
@@ -200,9 +247,17 @@ def test_three_sets_of_the_same_organs(scans):
 @pytest.mark.parametrize(
     ("lines", "status", "message"),
     [
-        ("SpinalCord: Dmax < 99 Gy ; Dmean < 1 Gy", 1, "part of the list, or a comment?"),
+        (
+            "SpinalCord: Dmax < 99 Gy ; Dmean < 1 Gy",
+            1,
+            "part of the list, or a comment?",
+        ),
         ("SpinalCord: Dmax < 99 Gy # V20Gy<5%", 1, "part of the list, or a comment?"),
-        ("SpinalCrod: Dmax < 1 Gy", 1, "SpinalCrod, which is no structure here; did you mean"),
+        (
+            "SpinalCrod: Dmax < 1 Gy",
+            1,
+            "SpinalCrod, which is no structure here; did you mean",
+        ),
         ("SpinalCord: Dmax < 99 Gy ; from QUANTEC\nKidney: Dmean < 1 Gy", 0, "Kidney"),
     ],
 )
@@ -214,5 +269,7 @@ def test_no_constraint_is_dropped_in_silence(cohort, tmp_path, lines, status, me
         ("dvh", "--structures", drawn),
         ("evaluate", "--auto", drawn, "--reference", drawn),
     ):
-        done = contour_node(*command, "--dose", case / "rd.dcm", "--constraints", limits)
+        done = contour_node(
+            *command, "--dose", case / "rd.dcm", "--constraints", limits
+        )
         assert (done.returncode, message in done.stderr) == (status, True), done.stderr

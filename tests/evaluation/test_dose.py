@@ -12,17 +12,29 @@ RAMP = Dvh(np.arange(99.5, 0, -1), np.full(100, 0.1), 0)
 
 
 def test_nelms_analytical_values_at_1_mm(scans):
-    rows = [each for each in nelms_rows(scans) if each[0]["CT slice spacing (mm)"] == "1mm"]
+    rows = [
+        each for each in nelms_rows(scans) if each[0]["CT slice spacing (mm)"] == "1mm"
+    ]
     assert len(rows) == 20
     for row, *files in rows:
         dvh = only_dvh(*files)
-        assert dvh.volume_cc == pytest.approx(float(row["Total Volume (cc)"]), rel=0.01), row
-        assert 100 * dvh.value("Dmean") == pytest.approx(float(row["Dmean"]), rel=0.01), row
+        assert dvh.volume_cc == pytest.approx(
+            float(row["Total Volume (cc)"]), rel=0.01
+        ), row
+        assert 100 * dvh.value("Dmean") == pytest.approx(
+            float(row["Dmean"]), rel=0.01
+        ), row
 
 
 def test_the_volumes_and_means_that_eclipse_stored(scans):
-    drawing, dose = Drawing.read(scans / "breast-dose/rtss.dcm"), scans / "breast-dose/rtdose.dcm"
-    names = {roi.ROINumber: roi.ROIName for roi in dcmread(drawing.path).StructureSetROISequence}
+    drawing, dose = (
+        Drawing.read(scans / "breast-dose/rtss.dcm"),
+        scans / "breast-dose/rtdose.dcm",
+    )
+    names = {
+        roi.ROINumber: roi.ROIName
+        for roi in dcmread(drawing.path).StructureSetROISequence
+    }
     stored = {
         names[each.DVHReferencedROISequence[0].ReferencedROINumber]: each
         for each in dcmread(dose).DVHSequence
@@ -39,21 +51,36 @@ def test_the_volumes_and_means_that_eclipse_stored(scans):
 def test_a_feet_first_grid_runs_towards_the_feet(scans):
     path = scans / "awkward/dose-feetfirst/RD.TBB_feet_in_supine.dcm"
     file, dose = dcmread(path), read_dose(path)
-    frame, row, column = np.unravel_index(file.pixel_array.argmax(), file.pixel_array.shape)
-    at = np.add(
-        file.ImagePositionPatient, (-2 * column, 2 * row, -file.GridFrameOffsetVector[frame])
+    frame, row, column = np.unravel_index(
+        file.pixel_array.argmax(), file.pixel_array.shape
     )
-    assert dose.at(at[None]) == pytest.approx(file.pixel_array.max() * file.DoseGridScaling)
+    at = np.add(
+        file.ImagePositionPatient,
+        (-2 * column, 2 * row, -file.GridFrameOffsetVector[frame]),
+    )
+    assert dose.at(at[None]) == pytest.approx(
+        file.pixel_array.max() * file.DoseGridScaling
+    )
     assert np.isnan(dose.at(at[None] + 1000))
 
 
 def test_a_dose_in_another_frame_is_refused(scans):
     with pytest.raises(ContourNodeError, match="different frames"):
-        only_dvh(scans / "dvh-nelms/STRUCTURES/Sphere_10_0.dcm", scans / "breast-dose/rtdose.dcm")
+        only_dvh(
+            scans / "dvh-nelms/STRUCTURES/Sphere_10_0.dcm",
+            scans / "breast-dose/rtdose.dcm",
+        )
 
 
 def test_each_kind_of_metric():
-    metrics = {"Dmean": 50, "Dmax": 99.5, "dmin": 0.5, "D95%": 5, "D2cc": 80, "V20Gy": 80}
+    metrics = {
+        "Dmean": 50,
+        "Dmax": 99.5,
+        "dmin": 0.5,
+        "D95%": 5,
+        "D2cc": 80,
+        "V20Gy": 80,
+    }
     assert {metric: RAMP.value(metric) for metric in metrics} == pytest.approx(metrics)
 
 

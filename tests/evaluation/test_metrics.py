@@ -21,9 +21,18 @@ def block(centre, half_sides):
 
 
 def test_a_block_that_is_moved_upwards():
-    scores = agreement(block((0, 0, 4), (8, 10, 10)), block(0, (8, 10, 10)), tolerance_mm=1)
-    assert (scores.dice, scores.jaccard, scores.reference_cc) == pytest.approx((0.8, 2 / 3, 6.4))
-    ends = scores.hausdorff_mm, scores.centroid_shift_mm, scores.upper_end_mm, scores.lower_end_mm
+    scores = agreement(
+        block((0, 0, 4), (8, 10, 10)), block(0, (8, 10, 10)), tolerance_mm=1
+    )
+    assert (scores.dice, scores.jaccard, scores.reference_cc) == pytest.approx(
+        (0.8, 2 / 3, 6.4)
+    )
+    ends = (
+        scores.hausdorff_mm,
+        scores.centroid_shift_mm,
+        scores.upper_end_mm,
+        scores.lower_end_mm,
+    )
     assert ends == pytest.approx((4, 4, 4, 4))
     assert scores.added_path_mm == pytest.approx(2 * 72, rel=0.02)
 
@@ -45,7 +54,9 @@ def test_the_same_as_deepminds_package(seed):
         for _ in range(2)
     )
     ours = agreement(first, second, 2)
-    theirs = surface_distance.compute_surface_distances(first.dense(), second.dense(), (2, 1, 0.8))
+    theirs = surface_distance.compute_surface_distances(
+        first.dense(), second.dense(), (2, 1, 0.8)
+    )
     assert ours.hausdorff_mm == pytest.approx(
         surface_distance.compute_robust_hausdorff(theirs, 100)
     )
@@ -56,7 +67,9 @@ def test_the_same_as_deepminds_package(seed):
         surface_distance.compute_surface_dice_at_tolerance(theirs, 2), abs=1e-3
     )
     areas = [theirs[f"surfel_areas_{side}"].sum() for side in ("gt", "pred")]
-    mean_mm = np.average(surface_distance.compute_average_surface_distance(theirs), weights=areas)
+    mean_mm = np.average(
+        surface_distance.compute_average_surface_distance(theirs), weights=areas
+    )
     assert ours.mean_distance_mm == pytest.approx(mean_mm, rel=2e-3)
 
 
@@ -68,7 +81,10 @@ def test_only_common_slices():
 def test_a_miss_stays_in_the_mean():
     miss = agreement(Mask.empty(GRID), block(0, 10))
     assert Summary.of([1, miss.dice]).mean == 0.5
-    assert (Summary.of([1, 2, miss.hd95_mm]).mean, Summary.of([1, 2, miss.hd95_mm]).median) == (
+    assert (
+        Summary.of([1, 2, miss.hd95_mm]).mean,
+        Summary.of([1, 2, miss.hd95_mm]).median,
+    ) == (
         math.inf,
         2,
     )
@@ -88,7 +104,12 @@ def test_equal_names_pair_before_aliases():
     pairs = pair_names(
         references, ["Bladder", "Lung_L", "Rectum", "PTV"], Aliases({"PTV": ["mine"]})
     )
-    assert pairs == {"Bladder": "Bladder", "lung l": "Lung_L", "Retto": "Rectum", "Mine": "PTV"}
+    assert pairs == {
+        "Bladder": "Bladder",
+        "lung l": "Lung_L",
+        "Retto": "Rectum",
+        "Mine": "PTV",
+    }
 
 
 def test_staple_trusts_the_careful_observers_over_a_careless_majority():

@@ -56,7 +56,9 @@ def case(tmp_path):
     def load(name):
         kind, *folders = CASES[name]
         profile = "nnunet" if folders == [name] else "totalsegmentator"
-        models = [import_results(recorded_results(f), tmp_path / f, profile) for f in folders]
+        models = [
+            import_results(recorded_results(f), tmp_path / f, profile) for f in folders
+        ]
         return textured(kind), models, np.load(RECORDED / f"{name}.npz")["classes"]
 
     return load
@@ -75,42 +77,60 @@ def test_the_same_voxels_as_the_models_own_tool(engine, case, name):
 
 
 @pytest.mark.parametrize("name", ["residual", "total-3mm"])
-def test_the_blending_for_large_scans_differs_only_in_near_ties(engine, case, name, monkeypatch):
+def test_the_blending_for_large_scans_differs_only_in_near_ties(
+    engine, case, name, monkeypatch
+):
     monkeypatch.setattr(tiling, "MAX_BUFFER_BYTES", 0)
     volume, models, theirs = case(name)
     assert agreement(our_classes(engine, volume, models), theirs) >= 0.99
 
 
 @pytest.mark.parametrize("name", ["old-plain", "regions", "2d"])
-def test_the_way_back_equals_interpolating_every_logit_everywhere(engine, case, name, monkeypatch):
+def test_the_way_back_equals_interpolating_every_logit_everywhere(
+    engine, case, name, monkeypatch
+):
     monkeypatch.setattr(tiling, "_SLAB_VALUES", 1)
     volume, (model,), _ = case(name)
     recipe, body = model.manifest.nnunet, find_body(volume)
     logits, own = engine._run(
         model, volume, body, None, lambda slabs, g: (torch.cat(list(slabs)), g)
     )
-    fine = [resample(each.float(), own, volume.geometry, -1) for each in logits.unbind(-1)]
+    fine = [
+        resample(each.float(), own, volume.geometry, -1) for each in logits.unbind(-1)
+    ]
     classes = label_map(torch.stack(fine, -1), recipe).numpy()
     covered = resample(torch.ones(own.shape), own, volume.geometry, 0).numpy() > 0
     found = all_masks(engine, model, volume)
     for label in model.manifest.labels:
         expected = Mask.of(volume.geometry, np.isin(classes, label.classes) & covered)
-        assert dice(found[label.name], expected) > 0.998 if expected else not found[label.name]
+        assert (
+            dice(found[label.name], expected) > 0.998
+            if expected
+            else not found[label.name]
+        )
 
 
 @pytest.mark.parametrize("cosines", [POSITIONS["FFP"], POSITIONS["HFDL"], SAGITTAL])
 def test_an_imported_model_does_not_care_how_the_patient_lay(engine, case, cosines):
     volume, (model,), _ = case("old-plain")
-    expected, found = (all_masks(engine, model, v) for v in (volume, repositioned(volume, cosines)))
+    expected, found = (
+        all_masks(engine, model, v) for v in (volume, repositioned(volume, cosines))
+    )
     assert all(
-        dice(moved_to(found[n], volume.geometry), m) > 0.999 for n, m in expected.items() if m
+        dice(moved_to(found[n], volume.geometry), m) > 0.999
+        for n, m in expected.items()
+        if m
     )
 
 
 def test_tiles_of_air_are_skipped_and_the_body_is_unchanged(case, monkeypatch):
     engine = Engine("cpu")
     _, (model,), _ = case("old-plain")
-    volume, calls, features = phantom(grid((8, 200, 200), (4, 3.3, 3.3))), [], UNet.features
+    volume, calls, features = (
+        phantom(grid((8, 200, 200), (4, 3.3, 3.3))),
+        [],
+        UNet.features,
+    )
     body = find_body(volume)
 
     def by_threshold(network, channels):
@@ -146,25 +166,39 @@ def test_running_out_of_memory_costs_only_time(engine, case, monkeypatch):
 
 
 def test_zooms_equal_scipys():
-    values = np.random.default_rng(0).integers(-1000, 1000, (9, 23, 31)).astype(np.float32)
+    values = (
+        np.random.default_rng(0).integers(-1000, 1000, (9, 23, 31)).astype(np.float32)
+    )
     values[:, :12], shape = -1000, [13, 10, 14]
     factors = np.divide(shape, values.shape)[::-1]
     linear = ndimage.zoom(values.T.astype(float), factors, order=1, mode="nearest").T
-    assert np.array_equal(_zoom_linear(torch.from_numpy(values), shape), np.trunc(linear))
+    assert np.array_equal(
+        _zoom_linear(torch.from_numpy(values), shape), np.trunc(linear)
+    )
     cubic = ndimage.zoom(values.T.astype(float), factors, order=3).T
-    assert np.abs(_zoom_cubic(torch.from_numpy(values), shape).numpy() - cubic).max() < 1.01
+    assert (
+        np.abs(_zoom_cubic(torch.from_numpy(values), shape).numpy() - cubic).max()
+        < 1.01
+    )
 
 
 @pytest.mark.parametrize("depth", [1, 6, 13])
 def test_winograd_equals_direct_convolution(depth):
     torch.manual_seed(0)
-    parts, weight = [torch.randn(2, n, depth, 7, 9) for n in (3, 5)], torch.randn(4, 8, 3, 3, 3)
+    parts, weight = (
+        [torch.randn(2, n, depth, 7, 9) for n in (3, 5)],
+        torch.randn(4, 8, 3, 3, 3),
+    )
     direct = torch.conv3d(torch.cat(parts, 1), weight, padding=1)
-    torch.testing.assert_close(winograd.convolve(parts, weight), direct, rtol=0, atol=5e-4)
+    torch.testing.assert_close(
+        winograd.convolve(parts, weight), direct, rtol=0, atol=5e-4
+    )
 
 
 @torch.no_grad()
 def test_instance_norm_stays_exact_where_a_channel_is_nearly_constant():
-    features = (5 + 0.01 * torch.randn(2, 8, 30, 60, 60)).to(memory_format=torch.channels_last_3d)
+    features = (5 + 0.01 * torch.randn(2, 8, 30, 60, 60)).to(
+        memory_format=torch.channels_last_3d
+    )
     exact = torch.nn.functional.instance_norm(features.double())
     assert (InstanceNorm(8)(features) - exact).abs().max() < 1e-3

@@ -51,7 +51,12 @@ def change(path, *keys, to):
 def test_an_imported_model_is_a_template(results, tmp_path):
     (config := tmp_path / "node.ini").write_text("[node]")
     write_series(textured("ct"), tmp_path / "ct")
-    assert contour_node("models", "import", results, "--name", "Mine", "-c", config).returncode == 0
+    assert (
+        contour_node(
+            "models", "import", results, "--name", "Mine", "-c", config
+        ).returncode
+        == 0
+    )
     done = contour_node(
         "contour", tmp_path / "ct", "-t", "mine", "-o", tmp_path / "o.dcm", "-c", config
     )
@@ -74,10 +79,20 @@ def test_an_imported_model_is_a_template(results, tmp_path):
             "os.system",
             "network system is not",
         ),
-        ("plans", ["configurations", "base", "UNet_base_num_features"], 6, "do not fit the plans"),
+        (
+            "plans",
+            ["configurations", "base", "UNet_base_num_features"],
+            6,
+            "do not fit the plans",
+        ),
         ("plans", ["configurations", "base", "inherits_from"], "3d_fullres", "circle"),
         ("plans", ["configurations"], {"other": {}}, "'3d_fullres' is missing"),
-        ("dataset", ["channel_names", "1"], "PET", r"several input channels \(CT, PET\)"),
+        (
+            "dataset",
+            ["channel_names", "1"],
+            "PET",
+            r"several input channels \(CT, PET\)",
+        ),
     ],
 )
 def test_what_cannot_be_run_is_refused_by_name(results, file, keys, value, cause):
@@ -107,11 +122,12 @@ def test_a_checkpoint_cannot_run_code(results, tmp_path):
     ],
 )
 def test_real_plans_build_their_networks(dataset, configuration, millions):
-    folder = next(ARCHIVES.parent.glob(f"notes/nnunet-plans/{dataset}*"), None) or pytest.skip(
-        "needs real plans"
-    )
+    folder = next(
+        ARCHIVES.parent.glob(f"notes/nnunet-plans/{dataset}*"), None
+    ) or pytest.skip("needs real plans")
     plans, labels = (
-        json.loads((folder / f"{name}.json").read_text()) for name in ("plans", "dataset")
+        json.loads((folder / f"{name}.json").read_text())
+        for name in ("plans", "dataset")
     )
     manifest = manifest_from(
         plans, labels, configuration, (), ImportOptions("real", orientation="RAS")
@@ -144,7 +160,8 @@ def test_installing_records_the_digest_and_shows_the_licence(publisher, tmp_path
     assert done.returncode == 0, done.stderr
     zipped = (folder / file_name(catalogue()["total-mr-muscles"])).read_bytes()
     assert all(
-        text in done.stdout for text in ("Apache-2.0", "doi:", hashlib.sha256(zipped).hexdigest())
+        text in done.stdout
+        for text in ("Apache-2.0", "doi:", hashlib.sha256(zipped).hexdigest())
     )
     assert len(load_settings(config).template("total-mr").sent) == 50
     assert set(load_settings(config).template("pelvis-mr").labels_by_model()) == {
@@ -157,7 +174,11 @@ def test_installing_records_the_digest_and_shows_the_licence(publisher, tmp_path
     ("name", "changes", "cause"),
     [
         ("total-3mm", {}, "not the published 0baa2c8d"),
-        ("total-mr-organs", {"checkpoint_sha256": "00"}, "checkpoint_final.pth has SHA-256"),
+        (
+            "total-mr-organs",
+            {"checkpoint_sha256": "00"},
+            "checkpoint_final.pth has SHA-256",
+        ),
         (
             "total-mr-organs",
             {"labels": "spleen, kidney_left"},
@@ -167,7 +188,10 @@ def test_installing_records_the_digest_and_shows_the_licence(publisher, tmp_path
     ],
 )
 def test_a_wrong_download_installs_nothing(publisher, tmp_path, name, changes, cause):
-    entry, models = catalogue()[name].model_copy(update=changes), Models(tmp_path / "models")
+    entry, models = (
+        catalogue()[name].model_copy(update=changes),
+        Models(tmp_path / "models"),
+    )
     with pytest.raises(ContourNodeError, match=cause):
         install(models, name, entry, f"{publisher[1]}/{file_name(entry)}")
     assert list(models.site_folder.iterdir()) == []
@@ -175,7 +199,9 @@ def test_a_wrong_download_installs_nothing(publisher, tmp_path, name, changes, c
 
 def test_a_carried_zip_installs_and_changed_weights_are_noticed(publisher, tmp_path):
     entry = catalogue()["total-mr-organs"]
-    model = install(Models(tmp_path), "total-mr-organs", entry, publisher[0] / file_name(entry))
+    model = install(
+        Models(tmp_path), "total-mr-organs", entry, publisher[0] / file_name(entry)
+    )
     assert len(load_networks(model)) == 1
     with (model.folder / "weights.safetensors").open("ab") as weights:
         weights.write(b"\0")
@@ -187,8 +213,14 @@ def test_every_shipped_template_names_real_labels():
     settings = load_settings(None)
     for template in settings.templates.values():
         assert list(label_problems(template, settings.models)) == []
-        assert set(template.labels_by_model()) <= {*catalogue(), *settings.models.folders()}
-    assert set(settings.templates["abdomen"].labels_by_model()) == {"total-organs", "total-muscles"}
+        assert set(template.labels_by_model()) <= {
+            *catalogue(),
+            *settings.models.folders(),
+        }
+    assert set(settings.templates["abdomen"].labels_by_model()) == {
+        "total-organs",
+        "total-muscles",
+    }
 
 
 def test_names_become_tg263_or_stay_their_own_and_keep_their_side():
@@ -211,7 +243,9 @@ def test_names_become_tg263_or_stay_their_own_and_keep_their_side():
         "int_mamm_chai2_L",
     ]
     for entry in catalogue().values():
-        for ours, published in zip(usable_names(entry.label_names), entry.label_names, strict=True):
+        for ours, published in zip(
+            usable_names(entry.label_names), entry.label_names, strict=True
+        ):
             assert side_of(require_valid_name(ours)) == side_of(published)
 
 
@@ -219,12 +253,17 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
     (config := tmp_path / "node.ini").write_text("[node]")
     settings, reports = load_settings(config), []
     folder = settings.models.folder_for
-    glands = import_results(recorded_results("Dataset775"), folder("glands"), "totalsegmentator")
+    glands = import_results(
+        recorded_results("Dataset775"), folder("glands"), "totalsegmentator"
+    )
     with pytest.raises(ContourNodeError, match="models install total-6mm"):
         settings.template("glands")
-    finder = import_results(recorded_results("Dataset298"), folder("total-6mm"), "totalsegmentator")
+    finder = import_results(
+        recorded_results("Dataset298"), folder("total-6mm"), "totalsegmentator"
+    )
     lines = (
-        f"structure.S{n} = glands:{name}" for n, name in enumerate(glands.manifest.label_names)
+        f"structure.S{n} = glands:{name}"
+        for n, name in enumerate(glands.manifest.label_names)
     )
     config.write_text("\n".join(["[template:all]", *lines]))
     pipeline, volume = (
@@ -232,7 +271,9 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
         textured("head"),
     )
     series, template = Series(volume, [], []), load_settings(config).template("all")
-    with pytest.raises(HoldError, match="None of the structures"):  # this finder sees no skull
+    with pytest.raises(
+        HoldError, match="None of the structures"
+    ):  # this finder sees no skull
         pipeline.contour(series, template)
     classes, _ = pipeline.engine.classes(finder, volume, body := find_body(volume))
     values, counts = np.unique(classes[classes > 0], return_counts=True)
@@ -240,7 +281,11 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
     region = Region(model="total-6mm", labels=[seen], margin_mm=(0, 2, 2))
     box = pipeline.engine.find_region(region, finder, volume, body)
     for crops in ("input", "output"):
-        change(glands.folder / "manifest.json", "region", to=region.model_dump() | {"crops": crops})
+        change(
+            glands.folder / "manifest.json",
+            "region",
+            to=region.model_dump() | {"crops": crops},
+        )
         drawn = pipeline.contour(series, template).drawn
         assert (
             union([each.mask for each in drawn], volume.geometry).box

@@ -13,7 +13,10 @@ SLOPE = np.array([1.0, -2.0, 3.0])
 @pytest.mark.parametrize(
     "source",
     [
-        *(grid((20, 30, 40), (3, 2, 1.5), cosines) for cosines in (*POSITIONS.values(), SAGITTAL)),
+        *(
+            grid((20, 30, 40), (3, 2, 1.5), cosines)
+            for cosines in (*POSITIONS.values(), SAGITTAL)
+        ),
         grid((20, 40, 40), (3, 2, 1.5), (1, 0, 0, 0, 0.96, -0.28), shear=-0.3),
         grid((20, 40, 40), (3, 2, 1.5), shear=0.2),
         grid((0, 30, 40), (0, 2, 1.5), offsets=[-20, -19, -15, -4, 0, 1, 9, 20]),
@@ -21,7 +24,9 @@ SLOPE = np.array([1.0, -2.0, 3.0])
 )
 def test_a_ramp_in_patient_space_is_kept(source):
     target = grid((7, 9, 11), (4, 3, 2.5))
-    values = resample(torch.from_numpy(points(source) @ SLOPE), source, target, outside=0)
+    values = resample(
+        torch.from_numpy(points(source) @ SLOPE), source, target, outside=0
+    )
     assert np.allclose(values, points(target) @ SLOPE, atol=2e-3)
 
 

@@ -28,7 +28,9 @@ def site(tmp_path):
     return certificates(tmp_path, "site")
 
 
-@pytest.mark.parametrize(("signer", "state"), [("site", "delivered"), ("stranger", "sending")])
+@pytest.mark.parametrize(
+    ("signer", "state"), [("site", "delivered"), ("stranger", "sending")]
+)
 def test_tls_both_ways_with_dcmtk(make_node, site, tmp_path, ct_files, signer, state):
     own = site if signer == "site" else (*certificates(tmp_path, signer)[:2], site[2])
     (tmp_path / "tps").mkdir()
@@ -39,11 +41,16 @@ def test_tls_both_ways_with_dcmtk(make_node, site, tmp_path, ct_files, signer, s
         try:
             wait_for(
                 lambda: (
-                    run(tool("echoscu"), *as_dcmtk(*site), "-ic", "127.0.0.1", port).returncode == 0
+                    run(
+                        tool("echoscu"), *as_dcmtk(*site), "-ic", "127.0.0.1", port
+                    ).returncode
+                    == 0
                 )
             )
             with socket.create_connection(("127.0.0.1", node.port)):  # a silent client
-                run_tool("storescu", *as_dcmtk(*site), *address(node), *ct_files, timeout=10)
+                run_tool(
+                    "storescu", *as_dcmtk(*site), *address(node), *ct_files, timeout=10
+                )
             node.advance(QUIET)
         finally:
             tps.terminate()
@@ -84,9 +91,9 @@ def test_one_association_too_many_is_told_to_try_later(node, ct_files, monkeypat
 def test_a_series_with_too_many_images_is_refused_and_held(node, ct_files, monkeypatch):
     monkeypatch.setattr("contour_node.network.dimse.reception.MAX_IMAGES", 10)
     with node.association(ct_files) as association:
-        assert [association.send_c_store(path).Status for path in ct_files] == [0] * 10 + [
-            0xA700
-        ] * 2
+        assert [association.send_c_store(path).Status for path in ct_files] == [
+            0
+        ] * 10 + [0xA700] * 2
     node.advance(QUIET)
     assert node.job()["state"] == "held"
 
@@ -99,7 +106,9 @@ def test_sockets_have_timeouts_and_no_delay_in_both_roles(node, ct_files):
             assert connection.gettimeout() == association.network_timeout > 0
 
 
-def test_a_destination_that_never_answers_is_given_up_on(make_node, ct_files, monkeypatch):
+def test_a_destination_that_never_answers_is_given_up_on(
+    make_node, ct_files, monkeypatch
+):
     monkeypatch.setattr(transport, "NEGOTIATION_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         node = make_node(mute.getsockname()[1])

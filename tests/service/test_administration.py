@@ -22,11 +22,15 @@ def as_json(node, *arguments):
     return json.loads(done.stdout)
 
 
-def test_a_reload_keeps_open_associations_and_a_bad_file_changes_nothing(tmp_path, tps, ct_files):
+def test_a_reload_keeps_open_associations_and_a_bad_file_changes_nothing(
+    tmp_path, tps, ct_files
+):
     other = StandIn()
     with RunningNode(tmp_path, tps.port, quiet=0.2) as node:
         wait_for(lambda: len(node.events("started")) == 3)
-        good = node.config.read_text().replace("destinations = tps", "destinations = new")
+        good = node.config.read_text().replace(
+            "destinations = tps", "destinations = new"
+        )
         good += f"[destination:new]\nae_title = NEW\nhost = 127.0.0.1\nport = {other.port}\n"
         caller, contexts = client.Caller("CTSIM"), client.storage_contexts(ct_files)
         with client.associate(caller, peer(node.port), contexts) as association:
@@ -38,20 +42,30 @@ def test_a_reload_keeps_open_associations_and_a_bad_file_changes_nothing(tmp_pat
             ):
                 node.config.write_text(text)
                 node.process.send_signal(signal.SIGHUP)
-                wait_for(lambda event=event, count=count: len(node.events(event)) == count)
+                wait_for(
+                    lambda event=event, count=count: len(node.events(event)) == count
+                )
             for path in ct_files[1:]:
                 client.store(association, path)
         wait_for(lambda: node.events("delivered"))
         status = as_json(node, "status")
     other.close()
-    assert (len(other.received), tps.received, status["jobs"]["delivered"]) == (1, [], 1)
+    assert (len(other.received), tps.received, status["jobs"]["delivered"]) == (
+        1,
+        [],
+        1,
+    )
     assert sorted(status["roles"].values()) == ["", "", "cpu"]
     assert "only with a restart" in node.events("unchanged")[1]["reason"]
 
 
 def test_send_resend_rerun_and_the_story(node, tps, ct_files):
     assert contour_node("send", ct_files[0].parent, "-c", node.config).returncode == 0
-    for command in (("resend", 1), ("rerun", 1, "--template", "lungs-bone"), ("jobs", "show", 1)):
+    for command in (
+        ("resend", 1),
+        ("rerun", 1, "--template", "lungs-bone"),
+        ("jobs", "show", 1),
+    ):
         node.advance(YEARS)
         done = contour_node(*command, "-c", node.config)
         assert done.returncode == 0, done.stderr
@@ -59,9 +73,9 @@ def test_send_resend_rerun_and_the_story(node, tps, ct_files):
     assert first == again
     assert "Replaces" in dcmread(BytesIO(new)).StructureSetDescription
     assert all(text in done.stdout for text in ("Body", "resent", "superseded"))
-    assert [job["template"] for job in as_json(node, "jobs", "--state", "delivered")] == [
-        "lungs-bone"
-    ]
+    assert [
+        job["template"] for job in as_json(node, "jobs", "--state", "delivered")
+    ] == ["lungs-bone"]
     assert as_json(node, "jobs", "--patient", "nobody") == []
 
 
@@ -94,21 +108,35 @@ def test_audit_filters_and_follows(node, ct_files):
 
 def test_init_and_explain(tmp_path, ct_files):
     config = tmp_path / "site.ini"
-    command = ("init", config, "--source", "CT1@127.0.0.5", "--destination", "RAY@localhost:104")
+    command = (
+        "init",
+        config,
+        "--source",
+        "CT1@127.0.0.5",
+        "--destination",
+        "RAY@localhost:104",
+    )
     assert [contour_node(*command).returncode for _ in range(2)] == [0, 1]
     settings = load_settings(config, to_serve=True)
-    assert (settings.sources["ct-sim"].ae_title, settings.destinations["tps"].keys.address) == (
+    assert (
+        settings.sources["ct-sim"].ae_title,
+        settings.destinations["tps"].keys.address,
+    ) == (
         "CT1",
         "RAY@localhost:104",
     )
-    rows = json.loads(contour_node("explain", ct_files[0].parent, "-c", config, "--json").stdout)
+    rows = json.loads(
+        contour_node("explain", ct_files[0].parent, "-c", config, "--json").stdout
+    )
     assert rows[0]["verdict"] == "called_ae is CONTOUR, not CONTOUR_HN"
     assert rows[-1]["verdict"] == "taken: body to tps"
 
 
 def test_pull_from_orthanc(make_node, tps, tmp_path, ct_files):
     port = free_port()
-    node = make_node(sections=f"[source:pacs]\nae_title=ORTHANC\nhost=127.0.0.1\nquery_port={port}")
+    node = make_node(
+        sections=f"[source:pacs]\nae_title=ORTHANC\nhost=127.0.0.1\nquery_port={port}"
+    )
     with orthanc(tmp_path / "orthanc", port, node.port) as post:
         for path in ct_files:
             post("/instances", path.read_bytes())

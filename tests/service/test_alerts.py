@@ -31,7 +31,9 @@ class Inbox:
         return "250 OK"
 
     async def handle_DATA(self, _server, _session, envelope):  # noqa: N802
-        self.mails.append(message_from_bytes(envelope.content).get_payload(decode=True).decode())
+        self.mails.append(
+            message_from_bytes(envelope.content).get_payload(decode=True).decode()
+        )
         return "250 OK"
 
 
@@ -63,7 +65,8 @@ def alerting(make_node, monkeypatch):
         threading.Thread(target=web.serve_forever, args=(0.01,)).start()
         section = f"[alerts]\nemail_to=a@example.org\nsmtp_host=127.0.0.1\nsmtp_port={inbox.port}\n"
         node = make_node(
-            free_port(), sections=f"{section}webhook = http://127.0.0.1:{web.server_port}/"
+            free_port(),
+            sections=f"{section}webhook = http://127.0.0.1:{web.server_port}/",
         )
         alerter = Alerter(node.store)
         node.tend = lambda: [alerter.tend(node.settings) for _ in range(2)]
@@ -72,7 +75,9 @@ def alerting(make_node, monkeypatch):
         web.shutdown()
 
 
-def test_a_held_job_is_told_once_on_each_channel_even_if_one_is_down(alerting, ct_files):
+def test_a_held_job_is_told_once_on_each_channel_even_if_one_is_down(
+    alerting, ct_files
+):
     node, inbox, smtp = alerting
     node.push(ct_files, abort=True)
     node.advance(QUIET)
@@ -86,7 +91,9 @@ def test_a_held_job_is_told_once_on_each_channel_even_if_one_is_down(alerting, c
     )
 
 
-def test_a_dead_destination_a_stuck_worker_and_a_low_disk(alerting, ct_files, monkeypatch):
+def test_a_dead_destination_a_stuck_worker_and_a_low_disk(
+    alerting, ct_files, monkeypatch
+):
     node, inbox, smtp = alerting
     smtp.start()
     node.push(ct_files)
@@ -113,15 +120,25 @@ def test_a_dead_destination_a_stuck_worker_and_a_low_disk(alerting, ct_files, mo
 def test_a_redirect_and_a_refused_recipient_do_not_count_as_sent(alerting):
     node, inbox, smtp = alerting
     smtp.start()
-    node.config.write_text(node.config.read_text().replace("a@example.org", "a@x.org, b@x.org"))
+    node.config.write_text(
+        node.config.read_text().replace("a@example.org", "a@x.org, b@x.org")
+    )
     node.settings = load_settings(node.config)
     inbox.redirects, inbox.refused = True, {"b@x.org"}
     node.store.alert("Look.")
     node.tend()
-    assert (inbox.posts, inbox.recipients, node.alerts()) == ([], ["a@x.org"], ["Look."])
+    assert (inbox.posts, inbox.recipients, node.alerts()) == (
+        [],
+        ["a@x.org"],
+        ["Look."],
+    )
     inbox.redirects, inbox.refused = False, set()
     node.tend()
-    assert (inbox.posts, inbox.recipients, node.alerts()) == (["Look."], ["a@x.org", "b@x.org"], [])
+    assert (inbox.posts, inbox.recipients, node.alerts()) == (
+        ["Look."],
+        ["a@x.org", "b@x.org"],
+        [],
+    )
 
 
 def test_a_full_disk_is_told_once_without_the_queue(alerting, monkeypatch):
@@ -155,7 +172,10 @@ def test_with_nobody_to_tell_an_alert_shows_until_it_is_acknowledged(node, ct_fi
     console = make_app(node.store, lambda: node.settings).test_client()
     for count in (1, 0):
         for command in ("status", "check", "alerts"):
-            assert contour_node(command, "-c", node.config).stdout.count("Job 1 is held") == count
+            assert (
+                contour_node(command, "-c", node.config).stdout.count("Job 1 is held")
+                == count
+            )
         assert f"contour_node_open_alerts {count}.0" in console.get("/metrics").text
         assert contour_node("acknowledge", 1, "-c", node.config).returncode == 1 - count
     assert node.events("acknowledged")[0]["operator"]

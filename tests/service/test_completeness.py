@@ -27,8 +27,16 @@ def test_contouring_starts_at_release_and_only_sending_waits(node, tps, ct_files
     node.advance(QUIET - 1)
     assert tps.received == []
     node.advance(1)
-    assert (node.job()["state"], node.job()["instances"], len(tps.received)) == ("delivered", 12, 1)
-    assert [event["event"] for event in node.events()] == ["received", "contoured", "delivered"]
+    assert (node.job()["state"], node.job()["instances"], len(tps.received)) == (
+        "delivered",
+        12,
+        1,
+    )
+    assert [event["event"] for event in node.events()] == [
+        "received",
+        "contoured",
+        "delivered",
+    ]
 
 
 def test_one_association_for_each_shuffled_image(node, tps, ct_files):
@@ -47,7 +55,10 @@ def test_interleaved_series_stay_apart(node, tps, ct_files, tmp_path):
     others = write_series(phantom(), tmp_path / "other", PatientID="OTHER")
     node.push([path for pair in zip(ct_files, others, strict=True) for path in pair])
     node.advance(QUIET)
-    assert {dcmread(BytesIO(each)).PatientID for each in tps.received} == {"SYNTHETIC", "OTHER"}
+    assert {dcmread(BytesIO(each)).PatientID for each in tps.received} == {
+        "SYNTHETIC",
+        "OTHER",
+    }
     assert all("12 slices" in description(each) for each in tps.received)
 
 
@@ -61,7 +72,9 @@ def test_an_open_association_keeps_its_series_waiting(node, tps, ct_files):
     assert len(tps.received) == 1
 
 
-def test_an_abort_holds_a_series_that_looks_whole_until_it_is_sent_again(node, tps, ct_files):
+def test_an_abort_holds_a_series_that_looks_whole_until_it_is_sent_again(
+    node, tps, ct_files
+):
     node.push(ct_files[:7], abort=True)
     node.advance(LONG_WAIT)
     assert (node.job()["state"], tps.received) == ("held", [])
@@ -100,7 +113,9 @@ def test_images_during_the_quiet_period_discard_the_result(node, tps, ct_files):
     assert len(node.events("received")) == 1
 
 
-def test_an_image_during_inference_discards_the_result(node, tps, ct_files, monkeypatch):
+def test_an_image_during_inference_discards_the_result(
+    node, tps, ct_files, monkeypatch
+):
     contour = node.worker._pipeline.contour
 
     def interrupted(*arguments):
@@ -116,18 +131,25 @@ def test_an_image_during_inference_discards_the_result(node, tps, ct_files, monk
     assert "12 slices" in description(*tps.received)
 
 
-def test_an_image_after_delivery_makes_a_structure_set_that_replaces_the_first(node, tps, ct_files):
+def test_an_image_after_delivery_makes_a_structure_set_that_replaces_the_first(
+    node, tps, ct_files
+):
     node.push(ct_files[:-1])
     node.advance(QUIET)
     node.push(ct_files[-1:])
     node.advance(LONG_WAIT)
     first, second = tps.received
-    assert f"Replaces structure set {dcmread(BytesIO(first)).SOPInstanceUID}" in description(second)
+    assert (
+        f"Replaces structure set {dcmread(BytesIO(first)).SOPInstanceUID}"
+        in description(second)
+    )
     assert [job["state"] for job in node.jobs()] == ["superseded", "delivered"]
     assert "do not use" in node.events("alert")[0]["reason"]
 
 
-def test_sending_again_delivers_the_same_bytes_even_in_another_syntax(node, tps, ct_files):
+def test_sending_again_delivers_the_same_bytes_even_in_another_syntax(
+    node, tps, ct_files
+):
     node.push(ct_files)
     node.advance(QUIET)
     for path in ct_files[::2]:

@@ -13,13 +13,18 @@ from tests.support.scans import ROOT
 
 def listed(heading):
     section = (
-        (ROOT / "docs/dicom.md").read_text().partition(f"### {heading}\n")[2].partition("\n#")[0]
+        (ROOT / "docs/dicom.md")
+        .read_text()
+        .partition(f"### {heading}\n")[2]
+        .partition("\n#")[0]
     )
     return re.findall(r"\| (1\.2\.[\d.]+) \|", section)
 
 
 def negotiated(node, contexts):
-    with client.associate(client.Caller("CTSIM"), peer(node.port), contexts) as association:
+    with client.associate(
+        client.Caller("CTSIM"), peer(node.port), contexts
+    ) as association:
         return [context.transfer_syntax[0] for context in association.accepted_contexts]
 
 
@@ -30,5 +35,7 @@ def test_the_statement_lists_the_classes_and_syntaxes_in_order_of_preference(nod
         assert set(
             negotiated(node, [build_context(sop_class, s) for s in AllTransferSyntaxes])
         ) == set(syntaxes)
-    choices = [build_context(CTImageStorage, syntaxes[n:][::-1]) for n in range(len(syntaxes))]
+    choices = [
+        build_context(CTImageStorage, syntaxes[n:][::-1]) for n in range(len(syntaxes))
+    ]
     assert negotiated(node, choices) == syntaxes

@@ -50,21 +50,30 @@ def first_point(rtstruct):
     return rtstruct.ROIContourSequence[0].ContourSequence[0].ContourData[:3]
 
 
-@pytest.mark.parametrize("is_deleted", [False, True], ids=["images here", "images deleted"])
-def test_corrected_geometry_gets_a_new_result_and_an_alert(node, tps, ct_files, first, is_deleted):
+@pytest.mark.parametrize(
+    "is_deleted", [False, True], ids=["images here", "images deleted"]
+)
+def test_corrected_geometry_gets_a_new_result_and_an_alert(
+    node, tps, ct_files, first, is_deleted
+):
     delete_old_images(node.store, 0 if is_deleted else 7)
     move_left(ct_files)
     node.push(ct_files)
     node.advance(QUIET)
     _, second = datasets(tps)
     assert first_point(second)[0] == pytest.approx(first_point(first)[0] + 30)
-    assert f"Replaces structure set {first.SOPInstanceUID}" in second.StructureSetDescription
+    assert (
+        f"Replaces structure set {first.SOPInstanceUID}"
+        in second.StructureSetDescription
+    )
     assert node.states() == ["superseded", "delivered"]
     (alert,) = node.alerts()
     assert f"do not use structure set {first.SOPInstanceUID} at tps" in alert
 
 
-def test_another_patient_after_retention_is_filed_under_that_patient(node, tps, ct_files, first):
+def test_another_patient_after_retention_is_filed_under_that_patient(
+    node, tps, ct_files, first
+):
     delete_old_images(node.store, 0)
     correct(ct_files, PatientID="RIGHT")
     node.push(ct_files)
@@ -79,7 +88,9 @@ def test_another_patient_after_retention_is_filed_under_that_patient(node, tps, 
 
 
 @pytest.mark.parametrize("way_out", ["release", "cancel"])
-def test_two_patients_for_one_series_need_an_operator(node, tps, ct_files, first, way_out):
+def test_two_patients_for_one_series_need_an_operator(
+    node, tps, ct_files, first, way_out
+):
     correct(ct_files, PatientID="RIGHT")
     for _ in range(2):
         node.push(ct_files)
@@ -115,7 +126,9 @@ def test_old_and_corrected_slices_never_make_one_volume(node, tps, ct_files, fir
     assert len(list(node.data_dir.rglob("images/*"))) == 12
 
 
-@pytest.mark.parametrize("is_deleted", [False, True], ids=["images here", "images deleted"])
+@pytest.mark.parametrize(
+    "is_deleted", [False, True], ids=["images here", "images deleted"]
+)
 def test_a_compressed_copy_is_a_repeat(node, tps, ct_files, first, is_deleted):
     delete_old_images(node.store, 0 if is_deleted else 7)
     for path in ct_files:
@@ -127,7 +140,9 @@ def test_a_compressed_copy_is_a_repeat(node, tps, ct_files, first, is_deleted):
 
 
 def test_a_correction_of_what_routing_reads_is_routed_again(make_node, tps, ct_files):
-    route = "[route:{0}]\nmatch.ProtocolName = {0}\ntemplate = {0}\ndestinations = tps\n"
+    route = (
+        "[route:{0}]\nmatch.ProtocolName = {0}\ntemplate = {0}\ndestinations = tps\n"
+    )
     node = make_node(sections=route.format("lungs-bone"))
     for protocol in ("lungs-bnoe", "lungs-bone"):
         correct(ct_files, ProtocolName=protocol)
@@ -137,9 +152,13 @@ def test_a_correction_of_what_routing_reads_is_routed_again(make_node, tps, ct_f
 
 
 @pytest.mark.parametrize(
-    "change", [move_left, lambda paths: correct(paths, PatientID="RIGHT")], ids=["place", "patient"]
+    "change",
+    [move_left, lambda paths: correct(paths, PatientID="RIGHT")],
+    ids=["place", "patient"],
 )
-def test_a_correction_sent_to_another_title_recalls_the_result(node, tps, ct_files, first, change):
+def test_a_correction_sent_to_another_title_recalls_the_result(
+    node, tps, ct_files, first, change
+):
     change(ct_files)
     node.push(ct_files, called="OTHER")
     node.advance(QUIET)
@@ -153,12 +172,19 @@ def test_a_patient_id_in_another_character_set_is_the_same_patient(node, tps, ct
         correct(ct_files, SpecificCharacterSet=character_set, PatientID="Å12")
         node.push(ct_files)
         node.advance(QUIET)
-    assert (node.job()["patient_id"], tps.received[0] == tps.received[1]) == ("Å12", True)
+    assert (node.job()["patient_id"], tps.received[0] == tps.received[1]) == (
+        "Å12",
+        True,
+    )
 
 
-def test_a_lost_file_that_comes_back_with_other_content_is_a_correction(node, tps, ct_files):
+def test_a_lost_file_that_comes_back_with_other_content_is_a_correction(
+    node, tps, ct_files
+):
     node.push(ct_files)
-    next(node.data_dir.rglob(f"{image_key(dcmread(ct_files[-1]).SOPInstanceUID)}*")).unlink()
+    next(
+        node.data_dir.rglob(f"{image_key(dcmread(ct_files[-1]).SOPInstanceUID)}*")
+    ).unlink()
     node.advance(QUIET)
     operations.release(node.store, 1, "me")
     node.advance()

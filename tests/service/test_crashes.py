@@ -9,7 +9,15 @@ def test_nothing_is_lost_partial_or_doubled(tmp_path, database):
     with Chaos(tmp_path, database, seed=3) as chaos:
         chaos.run(series=24, kills=8)
         chaos.check()
-    kinds = ("listener", "worker", "sender", "outages", "full disks", "locks", "clock steps")
+    kinds = (
+        "listener",
+        "worker",
+        "sender",
+        "outages",
+        "full disks",
+        "locks",
+        "clock steps",
+    )
     assert all(chaos.faults[kind] for kind in kinds)
 
 
@@ -34,7 +42,9 @@ def test_sweeps_are_never_dropped_and_keep_nothing_of_their_own(node, tps, ct_fi
     scheduler.start(paused=True)
     sweeps = scheduler.get_jobs()
     scheduler.shutdown()
-    assert {(sweep.misfire_grace_time, sweep.coalesce) for sweep in sweeps} == {(None, True)}
+    assert {(sweep.misfire_grace_time, sweep.coalesce) for sweep in sweeps} == {
+        (None, True)
+    }
     node.push(ct_files)
     node.close()
     node.listen()

@@ -14,11 +14,14 @@ from contour_node.dicom.series import assemble_series
 from contour_node.network.dimse import client
 from tests.support.nodes import RunningNode, answers, peer, storescp, wait_for
 from tests.support.phantoms import masks_in
-from tests.support.tools import contour_node, dciodvfy_errors, plastimatch_masks, run_tool
-
-HEAD_NECK = (
-    "[route:hn]\ncalled_ae = CONTOUR_HN\nmodality = CT\ntemplate = head-neck\ndestinations = tps"
+from tests.support.tools import (
+    contour_node,
+    dciodvfy_errors,
+    plastimatch_masks,
+    run_tool,
 )
+
+HEAD_NECK = "[route:hn]\ncalled_ae = CONTOUR_HN\nmodality = CT\ntemplate = head-neck\ndestinations = tps"
 ORGANS = {
     "Brainstem",
     "SpinalCord",
@@ -33,7 +36,9 @@ ORGANS = {
 def contour_data(path):
     rois = dcmread(path).ROIContourSequence
     return [
-        contour.get_item("ContourData").value for roi in rois for contour in roi.ContourSequence
+        contour.get_item("ContourData").value
+        for roi in rois
+        for contour in roi.ContourSequence
     ]
 
 
@@ -66,17 +71,26 @@ def test_a_pushed_ct_comes_back_as_an_rtstruct(template, scans, tmp_path):
         assert np.array_equal(theirs[name].values_zyx > 0, mask.dense()), name
 
     assert (
-        contour_node("contour", images, "-t", template, "-o", tmp_path / "own.dcm").returncode == 0
+        contour_node(
+            "contour", images, "-t", template, "-o", tmp_path / "own.dcm"
+        ).returncode
+        == 0
     )
     assert contour_data(tmp_path / "own.dcm") == contour_data(rtstruct)
 
 
-def test_dead_roles_are_restarted_and_only_the_worker_has_torch(tmp_path, tps, ct_files):
+def test_dead_roles_are_restarted_and_only_the_worker_has_torch(
+    tmp_path, tps, ct_files
+):
     with RunningNode(tmp_path, tps.port, quiet=0.2, sections=HEAD_NECK) as node:
-        first = set(wait_for(lambda: len(roles := node.roles()) == 3 and roles).values())
+        first = set(
+            wait_for(lambda: len(roles := node.roles()) == 3 and roles).values()
+        )
         for child in first:
             os.kill(child, signal.SIGKILL)
-        wait_for(lambda: len(set(node.roles().values()) - first) == 3 and answers(node.port))
+        wait_for(
+            lambda: len(set(node.roles().values()) - first) == 3 and answers(node.port)
+        )
         client.push(client.Caller("CTSIM"), peer(node.port), ct_files)
         wait_for(lambda: tps.received)
         has_torch = {
@@ -102,7 +116,10 @@ def test_the_demo_finds_organs_in_the_average_head(tmp_path):
     assert done.returncode == 0, done.stderr
     assert " delivered " in done.stdout
     rtstruct = dcmread(tmp_path / "rtstruct.dcm")
-    assert {roi.ROIName for roi in rtstruct.StructureSetROISequence} == {"Body", *ORGANS}
+    assert {roi.ROIName for roi in rtstruct.StructureSetROISequence} == {
+        "Body",
+        *ORGANS,
+    }
     assert "head-neck v" in rtstruct.StructureSetDescription
     assert (tmp_path / "overlay.png").read_bytes().startswith(b"\x89PNG")
 

@@ -86,7 +86,9 @@ def test_a_backup_is_a_whole_data_folder(make_node, database, ct_files, tmp_path
     assert len(list(copy.data_dir.rglob("results/*.dcm"))) == 1
 
 
-def test_files_without_rows_and_rows_without_files_end_visibly(make_node, ct_files, tmp_path):
+def test_files_without_rows_and_rows_without_files_end_visibly(
+    make_node, ct_files, tmp_path
+):
     node = make_node()
     node.push(ct_files)
     node.close()
@@ -105,4 +107,8 @@ def test_files_without_rows_and_rows_without_files_end_visibly(make_node, ct_fil
 def test_a_change_of_settings_is_recorded_once(node):
     for digest in ("a", "a", "b", "a"):
         operations.record_settings(node.store, digest, "1")
-    assert [event["settings_sha256"] for event in node.events("configured")] == ["a", "b", "a"]
+    assert [event["settings_sha256"] for event in node.events("configured")] == [
+        "a",
+        "b",
+        "a",
+    ]

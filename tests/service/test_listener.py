@@ -30,8 +30,12 @@ def spooled(node):
         ("CTSIM", "NOBODY", "called AE title"),
     ],
 )
-def test_strangers_are_rejected_and_audited(make_node, ct_files, calling, called, cause):
-    node = make_node(sections="[source:far]\nae_title = ELSEWHERE\nhost = 127.0.0.2, 127.1.0.0/16")
+def test_strangers_are_rejected_and_audited(
+    make_node, ct_files, calling, called, cause
+):
+    node = make_node(
+        sections="[source:far]\nae_title = ELSEWHERE\nhost = 127.0.0.2, 127.1.0.0/16"
+    )
     with pytest.raises(client.PeerError, match="rejected"):
         node.push(ct_files, calling=calling, called=called)
     (refusal,) = wait_for(lambda: node.events("refused"))
@@ -46,7 +50,9 @@ def test_a_source_by_name_or_network(make_node, host):
 
 
 def test_a_fault_while_admitting_lets_nothing_in(node, ct_files, monkeypatch):
-    monkeypatch.setattr("contour_node.network.dimse.admission.objection", lambda *_: 1 / 0)
+    monkeypatch.setattr(
+        "contour_node.network.dimse.admission.objection", lambda *_: 1 / 0
+    )
     with pytest.raises(client.PeerError):
         node.push(ct_files)
     assert spooled(node) == []
@@ -78,7 +84,9 @@ def test_a_full_disk_refuses_holds_and_recovers(node, tps, ct_files, monkeypatch
     with node.association(ct_files) as association:
         for path in ct_files[:8]:
             client.store(association, path)
-        monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 100}))
+        monkeypatch.setattr(
+            "shutil.disk_usage", lambda _: type("Usage", (), {"free": 100})
+        )
         assert association.send_c_store(ct_files[8]).Status == 0xA700
     node.advance(QUIET)
     assert node.job()["state"] == "held"
@@ -90,7 +98,9 @@ def test_a_full_disk_refuses_holds_and_recovers(node, tps, ct_files, monkeypatch
 
 
 def test_no_path_is_built_from_dicom_values(node, tmp_path):
-    values = dict.fromkeys(("SOPInstanceUID", "SeriesInstanceUID", "PatientID"), "../../../../x")
+    values = dict.fromkeys(
+        ("SOPInstanceUID", "SeriesInstanceUID", "PatientID"), "../../../../x"
+    )
     node.push(write_series(phantom(), tmp_path / "ct", **values)[:1])
     (path,) = spooled(node)
     assert path.parents[3] == node.store.spool.root
@@ -106,7 +116,9 @@ def test_command_and_data_set_must_name_the_same_image(node, ct_files):
     assert spooled(node) == []
 
 
-def test_other_objects_of_a_study_are_accepted_audited_and_dropped(node, tps, ct_files, tmp_path):
+def test_other_objects_of_a_study_are_accepted_audited_and_dropped(
+    node, tps, ct_files, tmp_path
+):
     classes = (
         XRayRadiationDoseSRStorage,
         SecondaryCaptureImageStorage,
@@ -116,27 +128,49 @@ def test_other_objects_of_a_study_are_accepted_audited_and_dropped(node, tps, ct
     extras = [
         path
         for sop_class in classes
-        for path in write_series(phantom(), tmp_path / sop_class, SOPClassUID=sop_class)[:2]
+        for path in write_series(
+            phantom(), tmp_path / sop_class, SOPClassUID=sop_class
+        )[:2]
     ]
     node.push(extras + ct_files)
     node.advance(QUIET)
-    assert (node.job()["state"], len(spooled(node)), len(tps.received)) == ("delivered", 12, 1)
-    assert [event["instances"] for event in node.events("discarded")] == ["2"] * len(classes)
+    assert (node.job()["state"], len(spooled(node)), len(tps.received)) == (
+        "delivered",
+        12,
+        1,
+    )
+    assert [event["instances"] for event in node.events("discarded")] == ["2"] * len(
+        classes
+    )
 
 
 @pytest.mark.parametrize(
     ("geometry", "attributes", "called", "reason"),
     [
-        (grid(), {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "CONTOUR", "topogram"),
-        (grid(), {"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED"]}, "CONTOUR", "reformat"),
+        (
+            grid(),
+            {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]},
+            "CONTOUR",
+            "topogram",
+        ),
+        (
+            grid(),
+            {"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED"]},
+            "CONTOUR",
+            "reformat",
+        ),
         (grid(cosines=SAGITTAL), {}, "CONTOUR", "reformat"),
         (grid(), {"ProtocolName": "Pelvis"}, "HN", "ProtocolName does not match *H&N*"),
     ],
 )
-def test_unwanted_series_end_as_ignored(make_node, tmp_path, geometry, attributes, called, reason):
+def test_unwanted_series_end_as_ignored(
+    make_node, tmp_path, geometry, attributes, called, reason
+):
     route = "[route:hn]\ncalled_ae=HN\nmatch.ProtocolName=*H&N*\ntemplate=body\ndestinations=tps"
     node = make_node(sections=route)
-    node.push(write_series(phantom(geometry), tmp_path / "ct", **attributes), called=called)
+    node.push(
+        write_series(phantom(geometry), tmp_path / "ct", **attributes), called=called
+    )
     node.advance(QUIET)
     assert node.job()["state"] == "ignored"
     assert reason in node.job()["reason"] == node.events("ignored")[0]["reason"]
@@ -205,7 +239,9 @@ def test_a_sender_that_stalls_within_a_pdu_loses_its_slot(make_node):
         assert raw.recv(10) == b""
 
 
-def test_images_of_any_size_are_stored_as_they_came_and_nothing_else_stays(node, ct_files):
+def test_images_of_any_size_are_stored_as_they_came_and_nothing_else_stays(
+    node, ct_files
+):
     for path, length in zip(ct_files, [9000, 10, 5000] * 4, strict=True):
         edit(path, ImageComments="x" * length)
     node.push(ct_files)

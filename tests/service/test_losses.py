@@ -21,7 +21,10 @@ from tests.support.phantoms import SAGITTAL, edit, phantom
 
 @pytest.fixture
 def patients(tmp_path):
-    return [write_series(phantom(), tmp_path / name, PatientID=name) for name in ("P1", "P2", "P3")]
+    return [
+        write_series(phantom(), tmp_path / name, PatientID=name)
+        for name in ("P1", "P2", "P3")
+    ]
 
 
 def offer(node, paths):
@@ -56,7 +59,9 @@ def test_only_the_whole_series_or_its_rest_lifts_an_abort(node, tps, ct_files, l
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["upwards", "downwards"])
-def test_a_sender_that_takes_up_where_it_broke_off_gets_a_warning(node, tps, ct_files, order):
+def test_a_sender_that_takes_up_where_it_broke_off_gets_a_warning(
+    node, tps, ct_files, order
+):
     node.push(ct_files[::order][:7], abort=True)
     assert_held(node, tps)
     node.push(ct_files[::order][7:])
@@ -73,7 +78,9 @@ def test_the_whole_series_may_come_again_image_by_image(node, tps, ct_files):
     assert len(node.alerts()) == 1
 
 
-def test_a_refusal_on_an_association_of_its_own_waits_for_that_image(node, tps, ct_files):
+def test_a_refusal_on_an_association_of_its_own_waits_for_that_image(
+    node, tps, ct_files
+):
     for path in ct_files[:10]:
         node.push([path])
     assert [offer(node, [spoil_uid(path)]) for path in ct_files[10:]] == [[0xC000]] * 2
@@ -98,7 +105,9 @@ def test_a_refusal_says_why(node, ct_files):
 
 
 @pytest.mark.parametrize("pdus", [0, 2], ids=["after the command", "within the pixels"])
-def test_an_image_that_is_cut_off_holds_the_series_that_waits(node, tps, ct_files, pdus):
+def test_an_image_that_is_cut_off_holds_the_series_that_waits(
+    node, tps, ct_files, pdus
+):
     node.push(ct_files[:7])
     with node.association(ct_files) as association:
         send_part_of(node, association, ct_files[7], pdus)
@@ -110,7 +119,9 @@ def test_an_image_that_is_cut_off_holds_the_series_that_waits(node, tps, ct_file
     assert_delivered(node, tps)
 
 
-def test_an_image_that_is_cut_off_holds_the_series_that_begins_next(node, tps, ct_files):
+def test_an_image_that_is_cut_off_holds_the_series_that_begins_next(
+    node, tps, ct_files
+):
     with node.association(ct_files) as association:
         send_part_of(node, association, ct_files[0], 0)
         association.abort()
@@ -121,7 +132,9 @@ def test_an_image_that_is_cut_off_holds_the_series_that_begins_next(node, tps, c
     assert_delivered(node, tps)
 
 
-def test_a_series_is_cleared_when_the_cut_off_image_proves_to_be_anothers(node, patients):
+def test_a_series_is_cleared_when_the_cut_off_image_proves_to_be_anothers(
+    node, patients
+):
     node.push(patients[0])
     with node.association(patients[1]) as association:
         send_part_of(node, association, patients[1][0], 0)
@@ -136,7 +149,9 @@ def test_a_series_is_cleared_when_the_cut_off_image_proves_to_be_anothers(node, 
 @pytest.mark.parametrize(
     "fault", ["abort", "too busy", "no syntax", "crash", "power cut", "garbage"]
 )
-def test_an_association_that_fails_before_any_image(node, tps, ct_files, monkeypatch, fault):
+def test_an_association_that_fails_before_any_image(
+    node, tps, ct_files, monkeypatch, fault
+):
     node.push(ct_files[:7])
     if fault == "abort":
         with node.association(ct_files) as association:
@@ -151,7 +166,9 @@ def test_an_association_that_fails_before_any_image(node, tps, ct_files, monkeyp
         node.close()
         node.listen()
     else:
-        monkeypatch.setattr(listener, "MAX_ASSOCIATIONS", 0 if fault == "too busy" else 9)
+        monkeypatch.setattr(
+            listener, "MAX_ASSOCIATIONS", 0 if fault == "too busy" else 9
+        )
         contexts = [build_context(CTImageStorage, JPEGBaseline8Bit)]
         with (
             pytest.raises(client.PeerError),
@@ -183,7 +200,9 @@ def test_an_idle_association_from_before_delays_nothing(node, tps, ct_files):
         assert_delivered(node, tps)
 
 
-def test_an_aborted_echo_and_another_senders_abort_hold_nothing(make_node, tps, ct_files):
+def test_an_aborted_echo_and_another_senders_abort_hold_nothing(
+    make_node, tps, ct_files
+):
     node = make_node(sections="[source:other]\nae_title = OTHER\nhost = 127.0.0.1")
     node.push(ct_files)
     contexts = [build_context(Verification), *client.storage_contexts(ct_files)]
@@ -196,7 +215,9 @@ def test_an_aborted_echo_and_another_senders_abort_hold_nothing(make_node, tps, 
     assert_delivered(node, tps)
 
 
-def test_a_bad_image_of_another_patient_holds_no_series_of_its_batch(node, patients, ct_files):
+def test_a_bad_image_of_another_patient_holds_no_series_of_its_batch(
+    node, patients, ct_files
+):
     edit(ct_files[0], SeriesInstanceUID="")
     offer(node, [*patients[0], *patients[1], ct_files[0], *patients[2]])
     node.advance(QUIET)
@@ -218,7 +239,9 @@ def test_an_unreadable_image_between_two_series_holds_both(node, patients):
     assert node.states() == ["delivered", "held", "held"]
 
 
-def test_an_abort_holds_the_series_under_way_and_warns_of_earlier_ones(node, tps, patients):
+def test_an_abort_holds_the_series_under_way_and_warns_of_earlier_ones(
+    node, tps, patients
+):
     node.push([*patients[0], *patients[1][:5]], abort=True)
     assert "broke off in a later series" in assert_delivered(node, tps, "AUTO CHECK")
     assert node.states() == ["delivered", "held"]
@@ -252,7 +275,9 @@ def test_a_refusal_that_cannot_be_recorded_still_holds(
     assert_delivered(node, tps)
 
 
-def test_a_series_is_not_complete_while_its_images_wait_for_the_lock(node, tps, ct_files):
+def test_a_series_is_not_complete_while_its_images_wait_for_the_lock(
+    node, tps, ct_files
+):
     node.push(ct_files[:7])
     node.advance()
     backlog = node.listener.intake.backlog
@@ -267,7 +292,9 @@ def test_a_series_is_not_complete_while_its_images_wait_for_the_lock(node, tps, 
 
 
 @pytest.mark.parametrize("is_contoured", [False, True])
-def test_files_that_vanish_hold_the_series_until_they_come_again(node, tps, ct_files, is_contoured):
+def test_files_that_vanish_hold_the_series_until_they_come_again(
+    node, tps, ct_files, is_contoured
+):
     node.push(ct_files)
     node.advance() if is_contoured else node.settle()
     next(node.data_dir.rglob("images/*.dcm")).unlink()
@@ -305,7 +332,9 @@ def test_a_repeat_that_breaks_off_leaves_a_delivered_job_alone(node, tps, ct_fil
     assert (node.states(), node.alerts(), len(tps.received)) == (["delivered"], [], 1)
 
 
-def test_numbers_that_start_late_wait_longer_and_go_out_with_a_warning(node, tps, ct_files):
+def test_numbers_that_start_late_wait_longer_and_go_out_with_a_warning(
+    node, tps, ct_files
+):
     for number, path in enumerate(ct_files, 101):
         edit(path, InstanceNumber=number)
     node.push(ct_files)
@@ -314,13 +343,20 @@ def test_numbers_that_start_late_wait_longer_and_go_out_with_a_warning(node, tps
     assert "numbers start at 101" in assert_delivered(node, tps, "AUTO CHECK")
 
 
-@pytest.mark.parametrize("numbers", [range(12), range(12, 0, -1), "after a localizer"], ids=str)
-def test_sound_numbering_neither_waits_nor_warns(node, tps, ct_files, tmp_path, numbers):
+@pytest.mark.parametrize(
+    "numbers", [range(12), range(12, 0, -1), "after a localizer"], ids=str
+)
+def test_sound_numbering_neither_waits_nor_warns(
+    node, tps, ct_files, tmp_path, numbers
+):
     paths = list(ct_files)
     if numbers == "after a localizer":
         numbers, scout = range(2, 14), tmp_path / "scout.dcm"
         scout.write_bytes(ct_files[0].read_bytes())
-        turned = {"ImageOrientationPatient": list(SAGITTAL), "FrameOfReferenceUID": "1.2"}
+        turned = {
+            "ImageOrientationPatient": list(SAGITTAL),
+            "FrameOfReferenceUID": "1.2",
+        }
         edit(scout, SOPInstanceUID="1.2.3", ImageType="LOCALIZER", **turned)
         paths.append(scout)
     for number, path in zip(numbers, ct_files, strict=True):
@@ -332,7 +368,11 @@ def test_sound_numbering_neither_waits_nor_warns(node, tps, ct_files, tmp_path, 
 
 @pytest.mark.parametrize(
     "folder",
-    ["mr-thigh-mim/STS_001/MR_T2/image", "sarcoma-fusion/STS_035/mr", "field-faults/nose-and-mask"],
+    [
+        "mr-thigh-mim/STS_001/MR_T2/image",
+        "sarcoma-fusion/STS_035/mr",
+        "field-faults/nose-and-mask",
+    ],
 )
 def test_real_whole_series_pass(node, scans, folder):
     node.push([image.path for image in choose_series(scans / folder)])

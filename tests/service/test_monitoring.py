@@ -32,7 +32,9 @@ structure.Ring = expand(Bone, 6) - Bone
 
 @pytest.fixture
 def send_back(make_node, tps, ct_files, tmp_path):
-    node = make_node(node="feedback_ae = FEEDBACK", sections=ROUTE, tps="rename.Body = Skin")
+    node = make_node(
+        node="feedback_ae = FEEDBACK", sections=ROUTE, tps="rename.Body = Skin"
+    )
     node.push(ct_files)
     node.advance(QUIET)
     delete_old_images(node.store, 0)
@@ -40,7 +42,9 @@ def send_back(make_node, tps, ct_files, tmp_path):
 
     def send(change=None, **attributes):
         masks = masks_in(tps.received[0], series.geometry)
-        path = save_rtstruct(tmp_path / "back.dcm", series, change(masks) if change else masks)
+        path = save_rtstruct(
+            tmp_path / "back.dcm", series, change(masks) if change else masks
+        )
         edit(path, **attributes)
         node.push([path], called="FEEDBACK")
         assert review_next(node.store, node.settings.aliases)
@@ -56,10 +60,13 @@ def redraw(masks):
 def test_edits_are_recorded_after_the_images_are_gone(send_back, tmp_path):
     send_back()
     node = send_back(redraw)
-    done = contour_node("report", "-c", node.config, "--json", "-o", tmp_path / "report.html")
+    done = contour_node(
+        "report", "-c", node.config, "--json", "-o", tmp_path / "report.html"
+    )
     rows = {row["structure"]: row for row in json.loads(done.stdout)}
     verdicts = {
-        name: (row["accepted"], row["edited"], row["removed"]) for name, row in rows.items()
+        name: (row["accepted"], row["edited"], row["removed"])
+        for name, row in rows.items()
     }
     assert verdicts == {"Body": (1, 0, 0), "Bone": (0, 1, 0), "Ring": (0, 0, 1)}
     assert 0.3 < rows["Bone"]["mean_dice"] < 0.7
@@ -80,11 +87,15 @@ def test_a_shift_raises_one_alert(send_back):
         "verdict": "edited",
     }
     with node.store.writing() as transaction:
-        transaction.session.add(series := SeriesRow(key="k", uid="1", called_ae="A", modality="CT"))
+        transaction.session.add(
+            series := SeriesRow(key="k", uid="1", called_ae="A", modality="CT")
+        )
         other = add_job(transaction, series, "")
         transaction.session.query(Review).delete()
         dice = [0.9 + n / 1000 for n in range(20)] + [0.8] * 14
-        transaction.session.add_all(Review(job_id=other.id, dice=each, **about) for each in dice)
+        transaction.session.add_all(
+            Review(job_id=other.id, dice=each, **about) for each in dice
+        )
     assert node.events("alert") == []
     send_back(redraw)
     send_back(redraw)
@@ -92,7 +103,9 @@ def test_a_shift_raises_one_alert(send_back):
 
 
 def test_the_phantom_arrives_as_stated_in_four_positions(make_node, tps):
-    node = make_node(sections="[route:qa]\ncalled_ae = QA\ntemplate = phantom\ndestinations = tps")
+    node = make_node(
+        sections="[route:qa]\ncalled_ae = QA\ntemplate = phantom\ndestinations = tps"
+    )
     send_phantoms(node.settings, "CTSIM")
     node.advance(QUIET)
     assert len(tps.received) == 4 * 61
@@ -131,12 +144,16 @@ def test_which_patients_a_model_has_touched(make_node, head, ct_files, tmp_path)
         (("--model", "head"), []),
         (("--since", "2099-01-01"), []),
     ):
-        jobs = json.loads(contour_node("jobs", "-c", node.config, "--json", *options).stdout)
+        jobs = json.loads(
+            contour_node("jobs", "-c", node.config, "--json", *options).stdout
+        )
         assert [job["patient_id"] for job in jobs] == patients
 
 
 def test_constancy_fails_and_keeps_no_baseline_when_the_demo_head_is_held(make_node):
-    node = make_node(sections="[template:head-neck]\nmodality = MR\nstructure.Body = image:Body")
+    node = make_node(
+        sections="[template:head-neck]\nmodality = MR\nstructure.Body = image:Body"
+    )
     for options in ((), ("--accept",)):
         done = contour_node("constancy", "-c", node.config, *options)
         assert (done.returncode, "was held" in done.stderr) == (1, True)

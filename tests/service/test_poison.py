@@ -74,8 +74,12 @@ def test_a_decoder_that_ends_its_process_costs_only_its_own_series(
     assert node.states() == ["delivered"] * 2
 
 
-@pytest.mark.parametrize("death", [MemoryError, SystemExit], ids=["fails", "kills the worker"])
-def test_a_returned_structure_set_that_keeps_failing_is_set_aside(node, monkeypatch, death):
+@pytest.mark.parametrize(
+    "death", [MemoryError, SystemExit], ids=["fails", "kills the worker"]
+)
+def test_a_returned_structure_set_that_keeps_failing_is_set_aside(
+    node, monkeypatch, death
+):
     reviewed = []
 
     def review(_store, path, _aliases):

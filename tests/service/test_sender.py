@@ -21,12 +21,18 @@ from tests.support.phantoms import CORONAL, grid, phantom
 @pytest.fixture
 def scripted():
     peers = []
-    yield lambda *replies, **options: peers.append(Scripted(*replies, **options)) or peers[-1]
+    yield (
+        lambda *replies, **options: (
+            peers.append(Scripted(*replies, **options)) or peers[-1]
+        )
+    )
     for each in peers:
         each.close()
 
 
-def test_only_success_delivers_and_every_try_sends_the_same_bytes(make_node, scripted, ct_files):
+def test_only_success_delivers_and_every_try_sends_the_same_bytes(
+    make_node, scripted, ct_files
+):
     tps = scripted(0xA700, None, 0x0110)
     node = make_node(tps.port)
     node.push(ct_files)
@@ -34,7 +40,11 @@ def test_only_success_delivers_and_every_try_sends_the_same_bytes(make_node, scr
         node.advance(wait)
         assert (node.job()["state"], len(tps.received)) == ("sending", tries)
     node.advance(4)
-    assert (node.job()["state"], len(tps.received), len(set(tps.received))) == ("delivered", 4, 1)
+    assert (node.job()["state"], len(tps.received), len(set(tps.received))) == (
+        "delivered",
+        4,
+        1,
+    )
 
 
 def test_a_warning_is_not_success(make_node, scripted, ct_files):
@@ -45,7 +55,9 @@ def test_a_warning_is_not_success(make_node, scripted, ct_files):
     assert "0xB000" in node.job()["reason"]
 
 
-def test_a_destination_that_is_down_delays_only_itself(make_node, scripted, tps, ct_files):
+def test_a_destination_that_is_down_delays_only_itself(
+    make_node, scripted, tps, ct_files
+):
     port = free_port()
     node = make_node(
         sections=f"[destination:pacs]\nae_title = PACS\nhost = 127.0.0.1\nport = {port}\n"
@@ -58,10 +70,16 @@ def test_a_destination_that_is_down_delays_only_itself(make_node, scripted, tps,
     assert len(node.events("undelivered")) == 1
     pacs = scripted(port=port)
     node.advance(MAX_BACKOFF_SECONDS)
-    assert (node.job()["state"], len(tps.received), len(pacs.received)) == ("delivered", 1, 1)
+    assert (node.job()["state"], len(tps.received), len(pacs.received)) == (
+        "delivered",
+        1,
+        1,
+    )
 
 
-def test_a_delivery_fails_in_the_end_and_sending_again_runs_it_again(make_node, scripted, ct_files):
+def test_a_delivery_fails_in_the_end_and_sending_again_runs_it_again(
+    make_node, scripted, ct_files
+):
     port = free_port()
     node = make_node(port, node="give_up_hours = 1")
     node.push(ct_files)
@@ -81,9 +99,12 @@ def test_a_peer_with_one_syntax_gets_images_first_and_valid_numbers(
 ):
     tps = scripted(syntaxes=[syntax])
     node = make_node(
-        tps.port, tps="forward_images = yes\nseg = yes\ncodes = sct\nrename.body = External"
+        tps.port,
+        tps="forward_images = yes\nseg = yes\ncodes = sct\nrename.body = External",
     )
-    originals = {image.SOPInstanceUID: image.PixelData for image in map(dcmread, ct_files)}
+    originals = {
+        image.SOPInstanceUID: image.PixelData for image in map(dcmread, ct_files)
+    }
     compressed = dcmread(ct_files[0])
     compressed.compress(RLELossless, generate_instance_uid=False)
     compressed.save_as(ct_files[0])
@@ -118,7 +139,9 @@ def test_contours_off_the_axial_plane(make_node, tps, tmp_path, volume, setting,
     node.push(write_series(volume, tmp_path / "images"))
     node.advance(QUIET)
     assert (node.job()["state"], len(tps.received)) == (state, state == "delivered")
-    assert ("non_axial = send in [destination:tps]" in node.job()["reason"]) == (state == "held")
+    assert ("non_axial = send in [destination:tps]" in node.job()["reason"]) == (
+        state == "held"
+    )
 
 
 EVERYTHING = "forward_images = yes\nseg = yes"
@@ -138,7 +161,9 @@ def keep_trying(node):
 
 
 @pytest.mark.parametrize("place", [5, 12, 13], ids=["image", "RTSTRUCT", "SEG"])
-def test_a_retry_sends_only_what_was_not_confirmed(make_node, scripted, ct_files, place):
+def test_a_retry_sends_only_what_was_not_confirmed(
+    make_node, scripted, ct_files, place
+):
     tps = scripted(*[0] * place, 0xA700)
     node = make_node(tps.port, tps=EVERYTHING)
     node.push(ct_files)
@@ -170,7 +195,10 @@ def test_a_final_answer_to_one_object_is_not_retried_and_blocks_no_other(
     if alerted:
         assert alerted in node.alerts()[0]
         assert f"0x{status:04X} (Patient is locked)" in node.job()["reason"]
-        assert "Patient is locked" in (node.events("rejected") + node.events("warned"))[0]["reason"]
+        assert (
+            "Patient is locked"
+            in (node.events("rejected") + node.events("warned"))[0]["reason"]
+        )
     assert not any("locked" in alert for alert in node.alerts())
     assert bool(node.alerts()) == bool(alerted)
 
@@ -180,17 +208,25 @@ def test_a_duplicate_that_is_known_only_by_its_comment(make_node, scripted, ct_f
     node = make_node(tps.port, tps=EVERYTHING)
     node.push(ct_files)
     node.advance(QUIET)
-    assert (modalities(tps), node.states(), node.alerts()) == (ALL_OBJECTS, ["delivered"], [])
+    assert (modalities(tps), node.states(), node.alerts()) == (
+        ALL_OBJECTS,
+        ["delivered"],
+        [],
+    )
 
 
-def test_a_duplicate_after_a_lost_reply_means_that_the_peer_has_it(make_node, scripted, ct_files):
+def test_a_duplicate_after_a_lost_reply_means_that_the_peer_has_it(
+    make_node, scripted, ct_files
+):
     node = make_node(scripted(None, 0x0111).port)
     node.push(ct_files)
     keep_trying(node)
     assert (node.states(), node.alerts()) == (["delivered"], [])
 
 
-def test_a_warning_alerts_at_once_while_another_destination_is_down(make_node, scripted, ct_files):
+def test_a_warning_alerts_at_once_while_another_destination_is_down(
+    make_node, scripted, ct_files
+):
     node = make_node(scripted(0xB000).port, sections=second_destination(free_port()))
     node.push(ct_files)
     node.advance(QUIET)
@@ -203,25 +239,37 @@ def particular():
     """A planning system that takes structure sets alone."""
     entity, received = AE("TPS"), []
     entity.add_supported_context(RTStructureSetStorage)
-    handlers = [(evt.EVT_C_STORE, lambda event: received.append(event.dataset.Modality) or 0)]
+    handlers = [
+        (evt.EVT_C_STORE, lambda event: received.append(event.dataset.Modality) or 0)
+    ]
     server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=handlers)
     yield entity, server.server_address[1], received
     entity.shutdown()
 
 
-def test_classes_that_the_peer_lacks_do_not_block_the_rtstruct(make_node, particular, ct_files):
+def test_classes_that_the_peer_lacks_do_not_block_the_rtstruct(
+    make_node, particular, ct_files
+):
     _, port, received = particular
     node = make_node(port, tps=EVERYTHING)
     node.push(ct_files)
     keep_trying(node)
-    assert (received, node.states(), len(node.alerts())) == (["RTSTRUCT"], ["delivered"], 2)
+    assert (received, node.states(), len(node.alerts())) == (
+        ["RTSTRUCT"],
+        ["delivered"],
+        2,
+    )
 
 
 @pytest.mark.parametrize(
     ("setting", "value", "reason"),
     [
         ("require_calling_aet", ["NOBODY"], "Calling AE title not recognised"),
-        ("ae_title", "ELSEWHERE", "Called AE title not recognised: check that its title is TPS"),
+        (
+            "ae_title",
+            "ELSEWHERE",
+            "Called AE title not recognised: check that its title is TPS",
+        ),
     ],
 )
 def test_the_reason_for_a_rejection_is_the_peers(
@@ -229,7 +277,9 @@ def test_the_reason_for_a_rejection_is_the_peers(
 ):
     entity, port, _ = particular
     entity.require_called_aet = True
-    setattr(entity if setting.startswith("require") else entity._servers[0], setting, value)
+    setattr(
+        entity if setting.startswith("require") else entity._servers[0], setting, value
+    )
     node = make_node(port)
     node.push(ct_files)
     node.advance(QUIET)
@@ -242,7 +292,9 @@ def test_a_damaged_result_is_held_and_can_be_made_again(node, tps, ct_files, dam
     node.advance()
     (path,) = node.data_dir.rglob("results/*")
     content = path.read_bytes()
-    path.write_bytes(content[:-2] if damage == "cut" else content.replace(b"Body", b"Bone"))
+    path.write_bytes(
+        content[:-2] if damage == "cut" else content.replace(b"Body", b"Bone")
+    )
     if damage == "gone":
         path.unlink()
     node.advance(QUIET)
@@ -257,7 +309,9 @@ def test_a_result_is_encoded_once_for_each_dialect(
     make_node, scripted, tps, ct_files, monkeypatch, options, encodings
 ):
     pacs, calls, write = scripted(), [], packing.write_rtstruct
-    monkeypatch.setattr(packing, "write_rtstruct", lambda *given: calls.append(1) or write(*given))
+    monkeypatch.setattr(
+        packing, "write_rtstruct", lambda *given: calls.append(1) or write(*given)
+    )
     node = make_node(sections=second_destination(pacs.port, options))
     node.push(ct_files)
     node.advance(QUIET)
@@ -278,11 +332,16 @@ def test_a_pacs_that_routes_the_series_back_makes_no_loop(
     make_node, scripted, ct_files, caller, options, replies, deliveries, alerts
 ):
     pacs = scripted(*replies)
-    node = make_node(pacs.port, tps=options, sections="[source:p]\nae_title=TPS\nhost=127.0.0.1")
+    node = make_node(
+        pacs.port, tps=options, sections="[source:p]\nae_title=TPS\nhost=127.0.0.1"
+    )
     node.push(ct_files)
     node.advance(QUIET)
     for answered in range(10):
         if modalities(pacs).count("RTSTRUCT") > answered:
             node.push(ct_files, calling=caller)
             node.advance(LONG_WAIT)
-    assert (modalities(pacs).count("RTSTRUCT"), len(node.alerts())) == (deliveries, alerts)
+    assert (modalities(pacs).count("RTSTRUCT"), len(node.alerts())) == (
+        deliveries,
+        alerts,
+    )

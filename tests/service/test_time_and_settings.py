@@ -20,7 +20,9 @@ YEAR = 365 * 86400
 
 def test_a_clock_step_neither_ends_a_wait_nor_stops_the_sweeps(tmp_path, tps):
     clock, quiet = SteppedClock(tmp_path), 1.5
-    with RunningNode(tmp_path, tps.port, quiet=quiet, environment=clock.environment) as node:
+    with RunningNode(
+        tmp_path, tps.port, quiet=quiet, environment=clock.environment
+    ) as node:
         wait_for(lambda: len(node.events("started")) == 3)
         for count, ahead in enumerate((YEAR, -YEAR), 1):
             paths = write_series(phantom(), tmp_path / str(count))
@@ -61,15 +63,21 @@ def test_a_role_restarts_on_the_last_good_settings(tmp_path, tps, role):
         if role:
             node.process.wait()
             node.start()
-        wait_for(lambda: sum("listener" in e["role"] for e in node.events("started")) == 2)
+        wait_for(
+            lambda: sum("listener" in e["role"] for e in node.events("started")) == 2
+        )
         assert answers(node.port)
         node.config.write_text(good)
     assert "not reloaded" in contour_node("status", "-c", node.config).stdout
     node.config.write_text(f"a stray line\n{good}")
-    assert contour_node("serve", "-c", node.config, "--role", "listener").returncode == 1
+    assert (
+        contour_node("serve", "-c", node.config, "--role", "listener").returncode == 1
+    )
 
 
-def test_roles_import_nothing_from_the_current_folder(tmp_path, tps, ct_files, monkeypatch):
+def test_roles_import_nothing_from_the_current_folder(
+    tmp_path, tps, ct_files, monkeypatch
+):
     for name in ("dl", "numpy"):
         (tmp_path / name).mkdir()
     (tmp_path / "numpy/__init__.py").write_text("raise SystemExit(3)")
@@ -80,8 +88,12 @@ def test_roles_import_nothing_from_the_current_folder(tmp_path, tps, ct_files, m
     assert len(node.events("started")) == 3
 
 
-def test_a_name_that_stops_resolving_does_not_skip_the_count(make_node, ct_files, monkeypatch):
-    node = make_node(sections="[source:pacs]\nae_title = PACS\nhost = localhost\nquery_port = 1")
+def test_a_name_that_stops_resolving_does_not_skip_the_count(
+    make_node, ct_files, monkeypatch
+):
+    node = make_node(
+        sections="[source:pacs]\nae_title = PACS\nhost = localhost\nquery_port = 1"
+    )
     node.push(ct_files, calling="PACS")
     node.push(ct_files[:1])  # nor does an image from a source that has no count to give
 

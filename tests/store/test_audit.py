@@ -12,7 +12,9 @@ from contour_node.store.store import Store
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_any_value_stays_within_its_field_on_one_line(first, second):
-    line = format_body(0, "held", format_details({"patient_id": first, "reason": second}), 1)
+    line = format_body(
+        0, "held", format_details({"patient_id": first, "reason": second}), 1
+    )
     assert line.isascii() and line.isprintable()
     assert parse_line(line) == {
         "time": "1970-01-01T00:00:00.000Z",
@@ -55,7 +57,11 @@ def test_the_chain_runs_through_rotated_files(rotated):
     [
         (
             0,
-            lambda lines: [lines[0], lines[1].replace("reason=1", "reason=7"), *lines[2:]],
+            lambda lines: [
+                lines[0],
+                lines[1].replace("reason=1", "reason=7"),
+                *lines[2:],
+            ],
             "line 2: this",
         ),
         (0, lambda lines: lines[1:], "event 1 is missing"),
@@ -85,7 +91,9 @@ def test_tail_follows_a_rotation(tmp_path):
     store = Store(tmp_path)
     export_audit(store)
     with subprocess.Popen(
-        ["tail", "-n+1", "-F", tmp_path / "audit.log"], stdout=subprocess.PIPE, text=True
+        ["tail", "-n+1", "-F", tmp_path / "audit.log"],
+        stdout=subprocess.PIPE,
+        text=True,
     ) as tail:
         for number in range(6):
             store.record("refused", reason=number)

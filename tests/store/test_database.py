@@ -50,7 +50,8 @@ def test_newer_formats_are_refused(store, database):
 def test_every_connection_is_durable_and_checks_keys(tmp_path):
     with Store(tmp_path).reading() as session:
         pragmas = [
-            session.scalar(text(f"PRAGMA {name}")) for name in ("synchronous", "foreign_keys")
+            session.scalar(text(f"PRAGMA {name}"))
+            for name in ("synchronous", "foreign_keys")
         ]
     assert pragmas == [2, 1]
 
@@ -66,7 +67,8 @@ def test_workers_never_share_a_job(store):
     enqueue(store, *[0] * 30)
     with ThreadPoolExecutor(6) as pool:
         claimed = pool.map(
-            lambda n: [c.job_id for c in iter(Work(store, str(n)).claim, None)], range(6)
+            lambda n: [c.job_id for c in iter(Work(store, str(n)).claim, None)],
+            range(6),
         )
     assert sorted(job for own in claimed for job in own) == list(range(1, 31))
 
@@ -106,7 +108,10 @@ def test_a_series_that_kills_the_worker_fails_and_blocks_nothing(store):
 
 def test_an_illegal_move_changes_and_records_nothing(store):
     enqueue(store, 0)
-    with pytest.raises(ValueError, match="queued to delivered"), store.writing() as transaction:
+    with (
+        pytest.raises(ValueError, match="queued to delivered"),
+        store.writing() as transaction,
+    ):
         move(transaction, transaction.session.get(Job, 1), State.DELIVERED)
     assert list_jobs(store)[0]["state"] == "queued"
 
@@ -114,7 +119,9 @@ def test_an_illegal_move_changes_and_records_nothing(store):
 def test_the_work_for_a_job_does_not_grow_with_the_past(tmp_path):
     store, steps = Store(tmp_path), []
     event.listen(
-        store.engine, "checkout", lambda c, *_: c.set_progress_handler(lambda: steps.append(1), 10)
+        store.engine,
+        "checkout",
+        lambda c, *_: c.set_progress_handler(lambda: steps.append(1), 10),
     )
 
     def cost(uid):

@@ -53,7 +53,9 @@ def copy_queue(folder, url):
         settings.set_main_option("script_location", "contour_node.store:migrations")
         command.upgrade(settings, "0001")
         for table in tables.sorted_tables:
-            if "id" in table.c and (rows := old.execute(table.select()).mappings().all()):
+            if "id" in table.c and (
+                rows := old.execute(table.select()).mappings().all()
+            ):
                 new.execute(table.insert(), list(map(dict, rows)))
                 new.execute(text(f"SELECT setval('{table.name}_id_seq', {len(rows)})"))
     source.dispose()
@@ -65,7 +67,9 @@ def test_a_format_1_folder_opens_and_its_work_goes_on(folder, upgrade, tps, data
         copy_queue(folder, database)
     node = upgrade(node=database and f"database = {database}")
     assert node.alerts() == ["Job 2 is held: see `contour-node jobs show`."]
-    assert [(job["patient_id"], job["state"], job["instances"]) for job in node.jobs()] == [
+    assert [
+        (job["patient_id"], job["state"], job["instances"]) for job in node.jobs()
+    ] == [
         ("DELIVERED", "delivered", 3),
         ("HELD", "held", 3),
         ("UNSENT", "sending", 3),
@@ -81,7 +85,9 @@ def test_a_format_1_folder_opens_and_its_work_goes_on(folder, upgrade, tps, data
     assert {patient: each.SOPInstanceUID for patient, each in sent.items()} == {
         job["patient_id"]: job["deliveries"][0]["rtstruct_uid"] for job in node.jobs()
     }
-    assert sent["UNSENT"].SOPInstanceUID == "2.25.67718069378495462269529624752075453086"
+    assert (
+        sent["UNSENT"].SOPInstanceUID == "2.25.67718069378495462269529624752075453086"
+    )
     assert "Replaces" not in sent["UNSENT"].StructureSetDescription
 
 
@@ -103,10 +109,19 @@ def test_a_waiting_result_that_is_in_doubt_is_held(folder, upgrade, tps, damage)
 
 @pytest.mark.parametrize(
     ("is_deleted", "change", "is_repeat"),
-    [(False, {}, True), (False, {"PatientSex": "F"}, False), (True, {"PatientSex": "F"}, False)],
+    [
+        (False, {}, True),
+        (False, {"PatientSex": "F"}, False),
+        (True, {"PatientSex": "F"}, False),
+    ],
 )
-def test_an_old_series_comes_again(upgrade, tps, tmp_path, is_deleted, change, is_repeat):
-    paths = [Path(shutil.copy(path, tmp_path)) for path in FORMAT_1.glob(f"{DELIVERED}/images/*")]
+def test_an_old_series_comes_again(
+    upgrade, tps, tmp_path, is_deleted, change, is_repeat
+):
+    paths = [
+        Path(shutil.copy(path, tmp_path))
+        for path in FORMAT_1.glob(f"{DELIVERED}/images/*")
+    ]
     node = upgrade()
     node.advance(10 * QUIET)
     old_uid = node.jobs()[0]["deliveries"][0]["rtstruct_uid"]
@@ -124,12 +139,20 @@ def test_a_queued_series_that_has_lost_a_file_is_held(folder, upgrade):
     next(folder.glob(f"{QUEUED}/images/*")).unlink()
     node = upgrade()
     node.advance(10 * QUIET)
-    assert (node.states()[3], "interrupted" in node.jobs()[3]["reason"]) == ("held", True)
+    assert (node.states()[3], "interrupted" in node.jobs()[3]["reason"]) == (
+        "held",
+        True,
+    )
 
 
-def test_a_correction_that_was_kept_beside_its_original_is_the_one_released(folder, upgrade, tps):
+def test_a_correction_that_was_kept_beside_its_original_is_the_one_released(
+    folder, upgrade, tps
+):
     for path in list(folder.glob(f"{QUEUED}/images/*")):
-        edit(shutil.copy(path, path.with_stem(f"{path.stem}-{'0' * 32}")), PatientID="RIGHT")
+        edit(
+            shutil.copy(path, path.with_stem(f"{path.stem}-{'0' * 32}")),
+            PatientID="RIGHT",
+        )
     node = upgrade()
     node.advance(10 * QUIET)
     assert node.states()[3] == "held"

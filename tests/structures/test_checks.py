@@ -28,7 +28,10 @@ def at(x, z=0, radius=10):
     [
         ({"Kidney_L": at(10), "Kidney_R": at(70)}, "right of Kidney_R"),
         ({"Kidney_L": at(12), "Kidney_R": at(10)}, "on top of Kidney_R"),
-        ({"Kidney_L": at(20), "Kidney_R": Mask.empty(GRID)}, "right of the body's midline"),
+        (
+            {"Kidney_L": at(20), "Kidney_R": Mask.empty(GRID)},
+            "right of the body's midline",
+        ),
         ({"Kidney_R_AI": at(60)}, "left of the body's midline"),
     ],
 )
@@ -70,7 +73,15 @@ def test_splitting_keeps_pieces_whole_and_cuts_only_what_straddles():
 
 
 def test_sides_in_names():
-    names = ("Lung_L", "OpticNrv_PRV03_R", "Lung L", "femur_left", "Larynx", "VB_L5", "Lung_R^L")
+    names = (
+        "Lung_L",
+        "OpticNrv_PRV03_R",
+        "Lung L",
+        "femur_left",
+        "Larynx",
+        "VB_L5",
+        "Lung_R^L",
+    )
     assert list(map(side_of, names)) == ["L", "R", "L", "L", None, None, "R"]
     assert partner_of("Parotid_L_AI") == "Parotid_R_AI"
 
@@ -93,7 +104,9 @@ FMA_LEFT_RIGHT = {
 
 def test_every_sided_code_agrees_with_its_suffix():
     sided = {name for name in terms() if side_of(name)}
-    assert sided == {f"{stem}_{side}".lower() for stem in FMA_LEFT_RIGHT for side in "LR"}
+    assert sided == {
+        f"{stem}_{side}".lower() for stem in FMA_LEFT_RIGHT for side in "LR"
+    }
     for stem, expected in FMA_LEFT_RIGHT.items():
         left, right = term_for(f"{stem}_L"), term_for(f"{stem}_R")
         assert (int(left.fma), int(right.fma)) == expected
@@ -104,34 +117,67 @@ def test_every_sided_code_agrees_with_its_suffix():
 
 def test_types_of_derived_names():
     names = ("Body", "SpinalCord_PRV05", "PTV_Eval", "Parotids")
-    assert [term_for(name).type for name in names] == ["EXTERNAL", "AVOIDANCE", "PTV", "ORGAN"]
+    assert [term_for(name).type for name in names] == [
+        "EXTERNAL",
+        "AVOIDANCE",
+        "PTV",
+        "ORGAN",
+    ]
 
 
 @pytest.mark.parametrize(
     ("side", "names"),
     [
-        ("R", "RtLung LungR RLung RIGHTLUNG LUNGRIGHT rightlung LungRt RTLUNG rlung LUNGR rLung"),
-        ("R", "R_Lung Rt-Lung ParotidR_AI RFemurHead KidneyRT OpticNrvR RightEye Lung_RUL"),
-        ("L", "LtLung LungL LLung LEFTLUNG LUNGLEFT leftlung LLENS lensl LN_Neck_L LungL_RT"),
-        (None, "L-Spine VB_L L_Spine LSpine Spine_L Vertebra_L VB_L5 SpineL5 L4 LNodes LN_Neck"),
-        (None, "Liver LIVER Lens LENS Lung FEMUR Rectum RETINA Ring LAD RCA CTV_HR RTOG Lips"),
+        (
+            "R",
+            "RtLung LungR RLung RIGHTLUNG LUNGRIGHT rightlung LungRt RTLUNG rlung LUNGR rLung",
+        ),
+        (
+            "R",
+            "R_Lung Rt-Lung ParotidR_AI RFemurHead KidneyRT OpticNrvR RightEye Lung_RUL",
+        ),
+        (
+            "L",
+            "LtLung LungL LLung LEFTLUNG LUNGLEFT leftlung LLENS lensl LN_Neck_L LungL_RT",
+        ),
+        (
+            None,
+            "L-Spine VB_L L_Spine LSpine Spine_L Vertebra_L VB_L5 SpineL5 L4 LNodes LN_Neck",
+        ),
+        (
+            None,
+            "Liver LIVER Lens LENS Lung FEMUR Rectum RETINA Ring LAD RCA CTV_HR RTOG Lips",
+        ),
         (None, "LBowel LLip RWall"),
-        (None, "Cleft UPRIGHT Leftover Bowel CANAL SpinalCord_PRV Renal LACRIMAL Heart"),
+        (
+            None,
+            "Cleft UPRIGHT Leftover Bowel CANAL SpinalCord_PRV Renal LACRIMAL Heart",
+        ),
     ],
 )
 def test_sides_as_clinics_spell_them(side, names):
-    assert {name: side_of(name) for name in names.split()} == dict.fromkeys(names.split(), side)
+    assert {name: side_of(name) for name in names.split()} == dict.fromkeys(
+        names.split(), side
+    )
 
 
 def test_a_partner_keeps_the_spelling():
     names = ("RtLung", "LungR", "RLung", "RIGHTLUNG", "VB_L")
-    assert list(map(partner_of, names)) == ["LtLung", "LungL", "LLung", "LEFTLUNG", "VB_L"]
+    assert list(map(partner_of, names)) == [
+        "LtLung",
+        "LungL",
+        "LLung",
+        "LEFTLUNG",
+        "VB_L",
+    ]
 
 
 @pytest.mark.parametrize("combine", [and_, or_, sub, dice, Mask.same_as])
 def test_masks_on_different_grids_refuse_to_combine(combine):
     cube = ball(GRID, (0, 0, 0), 20)
-    moved, rounded = (replace(GRID, positions_lps=GRID.positions_lps + mm) for mm in (500, 0.001))
+    moved, rounded = (
+        replace(GRID, positions_lps=GRID.positions_lps + mm) for mm in (500, 0.001)
+    )
     combine(cube, replace(cube, geometry=rounded))
     with pytest.raises(ValueError, match="different grids"):
         combine(cube, replace(cube, geometry=moved))
@@ -153,6 +199,8 @@ def test_only_what_is_known_to_have_a_mirror_image_is_flipped(names, mirrored):
     assert mirror_images(names.split()) == mirrored
 
 
-@pytest.mark.parametrize("model", ["head-neck", "head-neck-target", "brain-mr", "brain-mr-fine"])
+@pytest.mark.parametrize(
+    "model", ["head-neck", "head-neck-target", "brain-mr", "brain-mr-fine"]
+)
 def test_the_bundled_models_are_trained_with_flips(model):
     assert mirror_images(load_settings(None).models.get(model).manifest.label_names)

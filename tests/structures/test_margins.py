@@ -50,7 +50,9 @@ def test_a_ball_stays_a_ball(geometry, function, radius_mm):
     distance_mm = np.linalg.norm(points(geometry), axis=-1)
     wrong = moved.dense() != (distance_mm < radius_mm)
     assert np.abs(distance_mm[wrong] - radius_mm).max() <= geometry.slab_mm.max() / 2
-    assert (moved.volume_cc * 750 / np.pi) ** (1 / 3) == pytest.approx(radius_mm, abs=0.5)
+    assert (moved.volume_cc * 750 / np.pi) ** (1 / 3) == pytest.approx(
+        radius_mm, abs=0.5
+    )
 
 
 @given(st.tuples(*[st.integers(-90, 90)] * 3))
@@ -63,4 +65,6 @@ def test_directions_are_the_patients_on_an_oblique_grid(degrees):
 
 def test_the_end_of_the_scan_is_not_a_surface():
     column = block(grid(), (30, 30, 999))
-    assert shrink(column, Margin(*[6] * 6)).same_as(block(column.geometry, (24, 24, 999)))
+    assert shrink(column, Margin(*[6] * 6)).same_as(
+        block(column.geometry, (24, 24, 999))
+    )

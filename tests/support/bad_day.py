@@ -51,7 +51,9 @@ UNSENT = ("receiving", "queued", "running", "sending")
 
 parts = st.sampled_from([[0, 1], [0, 1, 2], [2, 3], [3, 2, 1], [0], [3], [1, 3]])
 transfers = st.one_of(st.just(WHOLE), parts)
-pauses = st.sampled_from([LONG_WAIT, LONG_WAIT, QUIET, 1, None])  # None: no role gets a turn
+pauses = st.sampled_from(
+    [LONG_WAIT, LONG_WAIT, QUIET, 1, None]
+)  # None: no role gets a turn
 
 
 @dataclass
@@ -69,12 +71,16 @@ class Sign:
 
 @dataclass
 class Record:
-    latest: dict = field(default_factory=dict)  # by slice: the content last acknowledged
+    latest: dict = field(
+        default_factory=dict
+    )  # by slice: the content last acknowledged
     here: set = field(default_factory=set)  # the slices that the node has not deleted
     signs: list = field(default_factory=list)
     correction: Sign = field(default_factory=lambda: Sign(set()))
     lost_files: set = field(default_factory=set)
-    excused: set = field(default_factory=set)  # lost files that an operator has vouched for
+    excused: set = field(
+        default_factory=set
+    )  # lost files that an operator has vouched for
     last_arrival: float = 0
 
 
@@ -89,7 +95,9 @@ class BadDay(RuleBasedStateMachine):
     def begin(self, forwards=False, morning="nothing"):
         self.forwards = forwards
         options = f"forward_images = {forwards}"
-        self.ward = self.wards.pop(forwards, None) or Ward(Path(mkdtemp(dir=self.scratch)), options)
+        self.ward = self.wards.pop(forwards, None) or Ward(
+            Path(mkdtemp(dir=self.scratch)), options
+        )
         self.ward.destination = self._destination
         self.series = f"1.2.{next(self.numbers)}"
         self.key = key_of(self.series, "CONTOUR")
@@ -119,11 +127,17 @@ class BadDay(RuleBasedStateMachine):
         self._note_interruption()
         self._pass(pause)
 
-    @rule(slices=st.one_of(st.just([]), parts), refused=st.sampled_from(WHOLE), pause=pauses)
+    @rule(
+        slices=st.one_of(st.just([]), parts),
+        refused=st.sampled_from(WHOLE),
+        pause=pauses,
+    )
     def send_one_that_is_refused(self, slices, refused, pause=LONG_WAIT):
         reception = self._transfer(slices)
         image = incoming(self.series, refused, self.content)
-        assert reception.take(Incoming(image.sop_class, UID("9"), image.syntax, image.data)).status
+        assert reception.take(
+            Incoming(image.sop_class, UID("9"), image.syntax, image.data)
+        ).status
         reception.close(has_ended_well=True)
         self._add_sign(Sign({refused}))
         self._pass(pause)
@@ -166,7 +180,9 @@ class BadDay(RuleBasedStateMachine):
     @rule(index=st.sampled_from(WHOLE), pause=pauses)
     def lose_a_file(self, index, pause=LONG_WAIT):
         self._heal_and_settle()
-        for path in self.ward.store.spool.image_folder(self.key).glob(f"{self._image_key(index)}*"):
+        for path in self.ward.store.spool.image_folder(self.key).glob(
+            f"{self._image_key(index)}*"
+        ):
             path.unlink()
             self.record.lost_files.add(index)
         self._pass(pause)
@@ -186,13 +202,18 @@ class BadDay(RuleBasedStateMachine):
 
     # People, and the destination.
 
-    @rule(action=st.sampled_from(["cancel", "release", "retry", "resend", "rerun"]), pause=pauses)
+    @rule(
+        action=st.sampled_from(["cancel", "release", "retry", "resend", "rerun"]),
+        pause=pauses,
+    )
     def operate(self, action, pause=LONG_WAIT):
         self._heal_and_settle()
         for job in self._jobs()[-1:]:
             template = [""] if action == "rerun" else []
             with suppress(ContourNodeError):
-                getattr(operations, action)(self.ward.store, job["id"], *template, "operator")
+                getattr(operations, action)(
+                    self.ward.store, job["id"], *template, "operator"
+                )
                 self._note_action(action)
         self._pass(pause)
 
@@ -224,7 +245,9 @@ class BadDay(RuleBasedStateMachine):
             assert content_of_image(dcmread(path)) == self.record.latest[index]
         job = self._jobs()[-1]
         assert job["state"] not in ("superseded", "cancelled")
-        assert job["patient_id"] in {content.patient for content in self.record.latest.values()}
+        assert job["patient_id"] in {
+            content.patient for content in self.record.latest.values()
+        }
 
     def teardown(self):
         if hasattr(self, "ward") and not sys.exception():
@@ -242,13 +265,19 @@ class BadDay(RuleBasedStateMachine):
             if job["state"] in ("held", "failed"):
                 assert f"Job {job['id']} is {job['state']}" in alerts
         for uid, contents in self.left.items():
-            if any(self.record.latest.get(n, old) != old for n, old in contents.items()):
-                assert uid in alerts, "nobody was warned of a result for outdated images"
+            if any(
+                self.record.latest.get(n, old) != old for n, old in contents.items()
+            ):
+                assert uid in alerts, (
+                    "nobody was warned of a result for outdated images"
+                )
 
     def _a_sound_scan_still_gets_through(self):
         self.ward.clock.now += 2 * 86400
         self.confirmed.clear()
-        for _ in range(2):  # the first time may only lift a hold, or find a result damaged
+        for _ in range(
+            2
+        ):  # the first time may only lift a hold, or find a result damaged
             self.send(WHOLE, False, LONG_WAIT)
             self._calm_down()
             if "different patients" in self._jobs()[-1]["reason"]:
@@ -264,7 +293,9 @@ class BadDay(RuleBasedStateMachine):
         if answer == UNREACHABLE:
             raise PeerError(UNREACHABLE)
         try:
-            self._inspect(path, is_kept=answer in (Verdict.STORED, Verdict.WARNED, NO_REPLY))
+            self._inspect(
+                path, is_kept=answer in (Verdict.STORED, Verdict.WARNED, NO_REPLY)
+            )
         except Exception as error:  # the sender would swallow it
             self.faults.append(error)
         if answer == NO_REPLY:
@@ -276,19 +307,29 @@ class BadDay(RuleBasedStateMachine):
     def _inspect(self, path, is_kept):
         record, sent = self.record, dcmread(path)
         assert path.name not in self.confirmed, "a retry repeated a confirmed object"
-        assert not any(sign.stands for sign in record.signs), "a sign of loss is unanswered"
+        assert not any(sign.stands for sign in record.signs), (
+            "a sign of loss is unanswered"
+        )
         is_mixed = len({record.latest[index] for index in record.here}) > 1
-        assert not (is_mixed and record.correction.stands), "only part of the series was corrected"
+        assert not (is_mixed and record.correction.stands), (
+            "only part of the series was corrected"
+        )
         assert not record.lost_files, "an acknowledged file is missing"
-        assert self.ward.clock.now >= record.last_arrival + QUIET, "the quiet period was cut short"
+        assert self.ward.clock.now >= record.last_arrival + QUIET, (
+            "the quiet period was cut short"
+        )
         if sent.SOPClassUID != RTStructureSetStorage:
             latest = record.latest[sent.InstanceNumber - 1]
             assert content_of_image(sent) == latest, "an image is of other content"
             return
         assert sent.get("ApprovalStatus") == "UNAPPROVED", "the result is damaged"
         contents = contents_of_result(sent)
-        assert contents.items() <= record.latest.items(), "the result is of other content"
-        assert record.here - record.excused <= contents.keys(), "the result lacks a slice"
+        assert contents.items() <= record.latest.items(), (
+            "the result is of other content"
+        )
+        assert record.here - record.excused <= contents.keys(), (
+            "the result lacks a slice"
+        )
         if is_kept:
             self.left[sent.SOPInstanceUID] = contents
 
@@ -300,10 +341,13 @@ class BadDay(RuleBasedStateMachine):
         acknowledged = [
             index
             for index in slices
-            if not reception.take(incoming(self.series, index, self.content, is_implicit)).status
+            if not reception.take(
+                incoming(self.series, index, self.content, is_implicit)
+            ).status
         ]
         if not record.correction.stands and any(
-            record.latest[index] != self.content for index in record.here & set(acknowledged)
+            record.latest[index] != self.content
+            for index in record.here & set(acknowledged)
         ):
             record.correction = Sign(set(record.here))
         for sign in (*record.signs, record.correction):
@@ -324,7 +368,9 @@ class BadDay(RuleBasedStateMachine):
     def _note_interruption(self):
         """It is answered by all that is here, or by two images that are not."""
         absent = set(WHOLE) - self.record.here
-        self._add_sign(Sign(set(self.record.here), absent if len(absent) == 2 else None))
+        self._add_sign(
+            Sign(set(self.record.here), absent if len(absent) == 2 else None)
+        )
 
     def _add_sign(self, sign):
         sign.is_recorded = self.ward.writes_left is None and not is_anything_unrecorded(
@@ -344,7 +390,10 @@ class BadDay(RuleBasedStateMachine):
             self._note_deletion()
 
     def _note_deletion(self):
-        if not self.ward.store.spool.image_folder(self.key).exists() and not self._has_losses():
+        if (
+            not self.ward.store.spool.image_folder(self.key).exists()
+            and not self._has_losses()
+        ):
             self.record = Record(latest=self.record.latest)
 
     def _has_losses(self):

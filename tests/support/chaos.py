@@ -77,9 +77,13 @@ class Chaos:
         with ThreadPoolExecutor(SENDERS) as pool:
             pushes = pool.map(self._push, numbers)
             while (
-                done := sum(self.faults[role] for role in ("listener", "worker", "sender"))
+                done := sum(
+                    self.faults[role] for role in ("listener", "worker", "sender")
+                )
             ) < kills:
-                self._turns.release(max(1, series // kills) * (SENDERS if done == 0 else 1))
+                self._turns.release(
+                    max(1, series // kills) * (SENDERS if done == 0 else 1)
+                )
                 self._fault()
             self._turns.release(series)
             list(pushes)
@@ -89,18 +93,21 @@ class Chaos:
         by_series = defaultdict(set)
         for content in self.received:
             rtstruct = dcmread(BytesIO(content))
-            study = rtstruct.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0]
+            study = rtstruct.ReferencedFrameOfReferenceSequence[
+                0
+            ].RTReferencedStudySequence[0]
             (series,) = study.RTReferencedSeriesSequence
-            assert {i.ReferencedSOPInstanceUID for i in series.ContourImageSequence} == self._sent[
-                series.SeriesInstanceUID
-            ]
+            assert {
+                i.ReferencedSOPInstanceUID for i in series.ContourImageSequence
+            } == self._sent[series.SeriesInstanceUID]
             by_series[series.SeriesInstanceUID].add(content)
-        assert {uid: len(contents) for uid, contents in by_series.items()} == dict.fromkeys(
-            self._sent, 1
-        )
+        assert {
+            uid: len(contents) for uid, contents in by_series.items()
+        } == dict.fromkeys(self._sent, 1)
         wait_for(
             lambda: (
-                len({event["job"] for event in self.node.events("delivered")}) == len(self._sent)
+                len({event["job"] for event in self.node.events("delivered")})
+                == len(self._sent)
             )
         )
         assert verify_audit(self._store) > 3 * len(self._sent)
@@ -122,7 +129,9 @@ class Chaos:
             acknowledged, was_released = [], False
             caller, contexts = client.Caller("CTSIM"), client.storage_contexts(paths)
             with suppress(client.PeerError):
-                with client.associate(caller, peer(self.node.port), contexts) as association:
+                with client.associate(
+                    caller, peer(self.node.port), contexts
+                ) as association:
                     for path in random.Random(number).sample(paths, len(paths)):
                         client.store(association, path)
                         acknowledged.append(uids[path])
@@ -150,7 +159,10 @@ class Chaos:
         role = self._chance.choice(("listener", "worker", "sender"))
         # A role that is still starting has nothing to lose.
         wait_for(
-            lambda: sum(role in e["role"] for e in self.node.events("started")) > self.faults[role]
+            lambda: (
+                sum(role in e["role"] for e in self.node.events("started"))
+                > self.faults[role]
+            )
         )
         time.sleep(self._chance.uniform(0, 0.4))
         os.kill(self.node.roles()[role], signal.SIGKILL)
@@ -160,7 +172,9 @@ class Chaos:
         kind, seconds = next(self._mishaps), self._chance.uniform(0.1, 1.0)
         self.faults[kind] += 1
         if kind == "clock steps":
-            self._clock.set_ahead(self._chance.choice((-1, 1)) * self._chance.randrange(30 * 86400))
+            self._clock.set_ahead(
+                self._chance.choice((-1, 1)) * self._chance.randrange(30 * 86400)
+            )
             return
         running = list(self.node.roles().values())
         with (
@@ -175,10 +189,14 @@ class Chaos:
         jobs = list_jobs(self._store)
         for job in jobs:
             assert job["state"] not in ("ignored", "superseded"), job
-            if job["state"] == "failed":  # three kills in a row look like a series that kills
+            if (
+                job["state"] == "failed"
+            ):  # three kills in a row look like a series that kills
                 self.faults["failed and retried"] += 1
                 operations.retry(self._store, job["id"], "chaos")
             elif job["state"] == "held":  # another sender's loss may have been its own
                 self.faults["held and sent again"] += 1
                 self._send(int(job["series_uid"].removeprefix("1.2.")))
-        return len(jobs) == len(self._sent) and all(job["state"] == "delivered" for job in jobs)
+        return len(jobs) == len(self._sent) and all(
+            job["state"] == "delivered" for job in jobs
+        )

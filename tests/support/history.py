@@ -27,12 +27,16 @@ def add_past_jobs(store, count):
     about = {"called_ae": "CONTOUR", "modality": "CT", "phase": Phase.COMPLETE}
     with store.engine.begin() as connection:
         connection.execute(
-            insert(SeriesRow), [about | {"id": n, "key": str(n), "uid": str(n)} for n in ids]
+            insert(SeriesRow),
+            [about | {"id": n, "key": str(n), "uid": str(n)} for n in ids],
         )
         times = {"patient_id": "ID", "state": done, "created_at": 0, "updated_at": 0}
-        connection.execute(insert(Job), [times | {"id": n, "series_id": n} for n in ids])
         connection.execute(
-            insert(Delivery), [{"job_id": n, "destination": "tps", "state": done} for n in ids]
+            insert(Job), [times | {"id": n, "series_id": n} for n in ids]
+        )
+        connection.execute(
+            insert(Delivery),
+            [{"job_id": n, "destination": "tps", "state": done} for n in ids],
         )
 
 
@@ -45,7 +49,9 @@ def enqueue(store, uid, priority=0):
     name = store.spool.add_image(transfer.arrival.key, "1", [b""], Blanks())
     transfer.stored.append(Stored(name))
     intake.end(transfer)
-    with patch.object(settling, "route", return_value=Assignment("r", "body", ["tps"], priority)):
+    with patch.object(
+        settling, "route", return_value=Assignment("r", "body", ["tps"], priority)
+    ):
         settling.Settling(store, intake.backlog, None).settle(_SETTINGS)
     intake.end_abandoned_transfers()
 

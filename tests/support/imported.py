@@ -26,7 +26,9 @@ def our_classes(engine, volume, models):
     merged, offset = 0, 0
     for model in models:
         classes, grid = engine.classes(model, volume, body, region)
-        if model.manifest.nnunet.zoom != "none":  # TotalSegmentator puts the zero border back
+        if (
+            model.manifest.nnunet.zoom != "none"
+        ):  # TotalSegmentator puts the zero border back
             corners = grid.to_index(
                 volume.geometry.crop(region or volume.geometry.whole).corners_lps()
             )

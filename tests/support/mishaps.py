@@ -20,7 +20,10 @@ class SteppedClock:
         self._file.write_bytes(bytes(8))
         source = Path(__file__).with_name("stepped_clock.c")
         run_tool("gcc", "-shared", "-fPIC", "-o", library, source)
-        self.environment = {"LD_PRELOAD": str(library), "CLOCK_STEP_FILE": str(self._file)}
+        self.environment = {
+            "LD_PRELOAD": str(library),
+            "CLOCK_STEP_FILE": str(self._file),
+        }
 
     def set_ahead(self, seconds):
         with self._file.open("r+b") as file:
@@ -34,7 +37,9 @@ def disk_full(process_ids):
     def limit(size):
         for process_id in process_ids:
             with suppress(ProcessLookupError):
-                resource.prlimit(process_id, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+                resource.prlimit(
+                    process_id, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY)
+                )
 
     limit(0)
     try:

@@ -88,7 +88,11 @@ class Clock:
 
 class _Configured:
     def __init__(self, folder, tps_port, quiet=QUIET, node="", sections="", tps=""):
-        self.port, self.config, self.data_dir = free_port(), folder / "node.ini", folder / "var"
+        self.port, self.config, self.data_dir = (
+            free_port(),
+            folder / "node.ini",
+            folder / "var",
+        )
         self.config.write_text(
             INI.format(
                 port=self.port,
@@ -120,7 +124,9 @@ class SteppedNode(_Configured):
 
     def listen(self):
         self.listener = Listener(self.settings, self.store, "listener")
-        threading.Thread(target=self.listener.server.serve_forever, args=(0.01,)).start()
+        threading.Thread(
+            target=self.listener.server.serve_forever, args=(0.01,)
+        ).start()
 
     def close(self):
         self.listener.server.shutdown()
@@ -130,7 +136,9 @@ class SteppedNode(_Configured):
     def association(self, paths, called="CONTOUR", calling="CTSIM"):
         before = set(self.listener.server.active_associations)
         with client.associate(
-            client.Caller(calling), peer(self.port, called), client.storage_contexts(paths)
+            client.Caller(calling),
+            peer(self.port, called),
+            client.storage_contexts(paths),
         ) as open_one:
             ours = set(self.listener.server.active_associations) - before
             yield open_one
@@ -189,7 +197,9 @@ class RunningNode(_Configured):
 
     def start(self):
         command = [sys.executable, "-m", "contour_node", "serve", "-c", self.config]
-        self.process = subprocess.Popen([*command, *self._role_option], env=self._environment)
+        self.process = subprocess.Popen(
+            [*command, *self._role_option], env=self._environment
+        )
         wait_for(lambda: answers(self.port))
 
     def __exit__(self, *_):
@@ -202,8 +212,12 @@ class RunningNode(_Configured):
         commands = {}
         for child in children:
             with suppress(OSError):  # it has just died
-                commands[int(child)] = Path(f"/proc/{child}/cmdline").read_text().split("\0")
-        return {words[-2]: child for child, words in commands.items() if "--role" in words}
+                commands[int(child)] = (
+                    Path(f"/proc/{child}/cmdline").read_text().split("\0")
+                )
+        return {
+            words[-2]: child for child, words in commands.items() if "--role" in words
+        }
 
     def jobs(self):
         return json.loads(contour_node("jobs", "-c", self.config, "--json").stdout)

@@ -44,18 +44,26 @@ def modalities(stand_in):
 def send_part_of(node, association, path, pdus):
     """The command of a C-STORE, and then so many PDUs of 1,000 bytes."""
     image = dcmread(path)
-    context = association._get_valid_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
+    context = association._get_valid_context(
+        image.SOPClassUID, image.file_meta.TransferSyntaxUID
+    )
     request = C_STORE()
     request.MessageID = 99
     request.AffectedSOPClassUID = image.SOPClassUID
     request.AffectedSOPInstanceUID = image.SOPInstanceUID
-    request.DataSet = BytesIO(encode(image, context.transfer_syntax[0].is_implicit_VR, True))
+    request.DataSet = BytesIO(
+        encode(image, context.transfer_syntax[0].is_implicit_VR, True)
+    )
     message = C_STORE_RQ()
     message.primitive_to_message(request)
     for pdu in list(message.encode_msg(context.context_id, 1000))[: 1 + pdus]:
         association.dul.send_pdu(pdu)
     wait_for(association.dul.to_provider_queue.empty)
-    wait_for(lambda: any(each.dimse.message for each in node.listener.server.active_associations))
+    wait_for(
+        lambda: any(
+            each.dimse.message for each in node.listener.server.active_associations
+        )
+    )
 
 
 def spoil_uid(path):

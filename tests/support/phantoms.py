@@ -33,7 +33,13 @@ SAGITTAL, CORONAL = (0, 1, 0, 0, 0, -1), (1, 0, 0, 0, 0, -1)
 BONE_CENTRE_LPS = (30.0, 25.0, 6.0)
 
 
-def grid(shape=(12, 48, 64), spacing=(4, 3, 3), cosines=POSITIONS["HFS"], offsets=None, shear=0):
+def grid(
+    shape=(12, 48, 64),
+    spacing=(4, 3, 3),
+    cosines=POSITIONS["HFS"],
+    offsets=None,
+    shear=0,
+):
     """Centred on the origin. `shear` is the move along the columns for each mm along the normal."""
     x, y = np.reshape(cosines, (2, 3)).astype(float)
     if offsets is None:
@@ -48,7 +54,9 @@ def points(geometry):
 
 
 def ball(geometry, centre_lps, radii_mm):
-    return Mask.of(geometry, (((points(geometry) - centre_lps) / radii_mm) ** 2).sum(axis=-1) < 1)
+    return Mask.of(
+        geometry, (((points(geometry) - centre_lps) / radii_mm) ** 2).sum(axis=-1) < 1
+    )
 
 
 def phantom(geometry=None, modality="CT"):
@@ -56,7 +64,9 @@ def phantom(geometry=None, modality="CT"):
     geometry = geometry or grid()
     values = np.where(ball(geometry, (0, 0, 0), (80, 58, 400)).dense(), 40, -1000)
     values[ball(geometry, BONE_CENTRE_LPS, 14).dense()] = 900
-    return Volume((values + 1000 * (modality == "MR")).astype(np.float32), geometry, modality)
+    return Volume(
+        (values + 1000 * (modality == "MR")).astype(np.float32), geometry, modality
+    )
 
 
 def repositioned(volume, cosines):
@@ -66,7 +76,9 @@ def repositioned(volume, cosines):
     axes = [2 - int(np.abs(d).argmax()) for d in directions]
     flipped = [axis for axis, d in zip(axes, directions, strict=True) if d.sum() < 0]
     old = volume.geometry
-    origin = old.to_patient([old.shape[axis] - 1 if axis in flipped else 0 for axis in range(3)])
+    origin = old.to_patient(
+        [old.shape[axis] - 1 if axis in flipped else 0 for axis in range(3)]
+    )
     values = np.ascontiguousarray(np.flip(volume.values_zyx, flipped).transpose(axes))
     new = Geometry.regular(values.shape, old.spacing_mm[axes], origin, directions)
     return replace(volume, values_zyx=values, geometry=new)
@@ -86,7 +98,9 @@ def as_series(volume, folder, **attributes):
 
 
 def structure_set(series, **masks):
-    structures = tuple(Structure(name, m, term_for(name), "test") for name, m in masks.items())
+    structures = tuple(
+        Structure(name, m, term_for(name), "test") for name, m in masks.items()
+    )
     return StructureSet(series, "test", structures)
 
 
@@ -136,10 +150,14 @@ def enhanced(paths, target):
             PixelSpacing=image.pop("PixelSpacing").value,
             SliceThickness=image.pop("SliceThickness").value,
         ),
-        PixelValueTransformationSequence=item(RescaleSlope=1, RescaleIntercept=0, RescaleType="HU"),
+        PixelValueTransformationSequence=item(
+            RescaleSlope=1, RescaleIntercept=0, RescaleType="HU"
+        ),
     )
     image.PerFrameFunctionalGroupsSequence = [
-        item(PlanePositionSequence=item(ImagePositionPatient=each.ImagePositionPatient))[0]
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=each.ImagePositionPatient)
+        )[0]
         for each in slices
     ]
     del image.ImagePositionPatient, image.RescaleSlope, image.RescaleIntercept
@@ -155,7 +173,9 @@ def textured(kind):
         "head": grid((14, 40, 44), (2.5, 1.3, 1.3)),
     }[kind]
     volume = phantom(geometry, "MR" if kind == "mr" else "CT")
-    waves = np.sin(points(geometry) @ [[0.31, 0.07], [0.11, -0.23], [0.05, 0.17]]).sum(axis=-1)
+    waves = np.sin(points(geometry) @ [[0.31, 0.07], [0.11, -0.23], [0.05, 0.17]]).sum(
+        axis=-1
+    )
     values = volume.values_zyx + np.rint(90 * waves) * (volume.values_zyx != 0)
     if kind == "head":
         values[:, :, 14:] = -1000
@@ -169,7 +189,9 @@ def export(folder, volume, masks, **attributes):
 
 
 def save_rtstruct(path, series, masks):
-    masks = {name: replace(mask, geometry=series.geometry) for name, mask in masks.items()}
+    masks = {
+        name: replace(mask, geometry=series.geometry) for name, mask in masks.items()
+    }
     path.write_bytes(write_rtstruct(structure_set(series, **masks), Dialect()).content)
     edit(path, ApprovalStatus="APPROVED")
     return path

@@ -50,5 +50,7 @@ class Scans:
         return read_patient_folder(self._scratch / "cases" / patient / "CT.nii.gz")
 
     def openkbp_as_dicom(self, patient, folder):
-        write_series(self.openkbp_case(patient).volume, folder, PatientID=Path(patient).name)
+        write_series(
+            self.openkbp_case(patient).volume, folder, PatientID=Path(patient).name
+        )
         return folder

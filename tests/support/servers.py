@@ -20,7 +20,11 @@ from tests.support.tools import run_tool, tool
 def postgresql_server():
     """Yields a function that makes an empty database and returns its URL."""
     tool("pg_ctl")
-    user, port, numbers = "postgres" if os.geteuid() == 0 else None, free_port(), itertools.count()
+    user, port, numbers = (
+        "postgres" if os.geteuid() == 0 else None,
+        free_port(),
+        itertools.count(),
+    )
     url = f"postgresql://test@127.0.0.1:{port}"
 
     def new_database():
@@ -32,7 +36,19 @@ def postgresql_server():
         if user:  # it will not run as root
             shutil.chown(folder, user)
         as_user = {"user": user, "cwd": folder}
-        run_tool("initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "-N", **as_user)
+        run_tool(
+            "initdb",
+            "-D",
+            "data",
+            "-U",
+            "test",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "-N",
+            **as_user,
+        )
         options = f"-p {port} -h 127.0.0.1 -k {folder}"
         run_tool("pg_ctl", "-D", "data", "-l", "log", "-o", options, "start", **as_user)
         try:
@@ -79,7 +95,14 @@ def orthanc(folder, port, node_port):
 
 def certificates(folder, name):
     """An authority of this name, and a certificate that it signed for loopback."""
-    new_key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-x509")
+    new_key = (
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:prime256v1",
+        "-nodes",
+        "-x509",
+    )
     ca, own = folder / f"{name}-ca", folder / name
     run_tool(
         "openssl",
@@ -104,7 +127,14 @@ def certificates(folder, name):
             "-out",
             f"{own}.pem",
         ),
-        *("-CA", f"{ca}.pem", "-CAkey", f"{ca}.key", "-addext", "subjectAltName=IP:127.0.0.1"),
+        *(
+            "-CA",
+            f"{ca}.pem",
+            "-CAkey",
+            f"{ca}.key",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+        ),
         *("-addext", "basicConstraints=CA:FALSE"),
     )
     return f"{own}.key", f"{own}.pem", f"{ca}.pem"

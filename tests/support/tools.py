@@ -33,10 +33,16 @@ _DCMTK = {
 
 @cache
 def _find(name):
-    for folder in (*os.get_exec_path(), "/usr/sbin", *Path("/usr/lib/postgresql").glob("*/bin")):
+    for folder in (
+        *os.get_exec_path(),
+        "/usr/sbin",
+        *Path("/usr/lib/postgresql").glob("*/bin"),
+    ):
         path = Path(folder, name)
         # pynetdicom installs programs with DCMTK's names.
-        if path.is_file() and (name not in _DCMTK or "dcmtk" in run(path, "--version").stdout):
+        if path.is_file() and (
+            name not in _DCMTK or "dcmtk" in run(path, "--version").stdout
+        ):
             return path
     return None
 
@@ -83,4 +89,7 @@ def plastimatch_masks(rtstruct, images, scratch):
         *("convert", "--input", rtstruct, "--referenced-ct", images),
         *("--output-prefix", scratch, "--prefix-format", "nii.gz"),
     )
-    return {p.name.removesuffix(".nii.gz"): read_nifti(p, "CT") for p in scratch.glob("*.nii.gz")}
+    return {
+        p.name.removesuffix(".nii.gz"): read_nifti(p, "CT")
+        for p in scratch.glob("*.nii.gz")
+    }

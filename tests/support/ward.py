@@ -53,7 +53,12 @@ class Content:
 def _images(content):
     values = np.zeros(_GRID.shape, np.float32)
     values[:, 2:4, content.column : content.column + 2] = 100
-    fixed = {"StudyInstanceUID": "1", "FrameOfReferenceUID": "1", "StudyDate": "", "StudyTime": ""}
+    fixed = {
+        "StudyInstanceUID": "1",
+        "FrameOfReferenceUID": "1",
+        "StudyDate": "",
+        "StudyTime": "",
+    }
     with TemporaryDirectory() as folder:
         volume = Volume(values, _GRID, "CT")
         paths = write_series(volume, Path(folder), PatientID=content.patient, **fixed)
@@ -76,14 +81,18 @@ def contents_of_result(rtstruct):
     """By slice, what the image must have held that each contour was drawn on."""
     contents = {}
     for contour in rtstruct.ROIContourSequence[0].ContourSequence:
-        index = int(contour.ContourImageSequence[0].ReferencedSOPInstanceUID.rpartition(".")[2])
+        index = int(
+            contour.ContourImageSequence[0].ReferencedSOPInstanceUID.rpartition(".")[2]
+        )
         leftmost = _GRID.to_index(np.reshape(contour.ContourData, (-1, 3)))[:, 2].min()
         contents[index] = Content(rtstruct.PatientID, round(leftmost + 0.5))
     return contents
 
 
 def _outline_the_block(series, _template):
-    return structure_set(series, Block=Mask.of(series.geometry, series.volume.values_zyx > 0))
+    return structure_set(
+        series, Block=Mask.of(series.geometry, series.volume.values_zyx > 0)
+    )
 
 
 def _digests(paths, keywords):
@@ -102,7 +111,9 @@ class Ward:
         self.writes_left = None  # until the disk is full
         event.listen(self.store.engine, "before_cursor_execute", self._before_statement)
         add_image = self.store.spool.add_image
-        self.store.spool.add_image = lambda *given: self._write(OSError, add_image, *given)
+        self.store.spool.add_image = lambda *given: self._write(
+            OSError, add_image, *given
+        )
         self.start()
 
     def start(self):
@@ -145,7 +156,9 @@ class Ward:
 
     def _before_statement(self, _connection, _cursor, statement, *_):
         if statement.startswith(("INSERT", "UPDATE", "DELETE")):
-            self._write(lambda *why: OperationalError(statement, None, OSError(*why)), int)
+            self._write(
+                lambda *why: OperationalError(statement, None, OSError(*why)), int
+            )
 
     def _write(self, error, act, *arguments):
         if self.writes_left == 0:

@@ -51,18 +51,27 @@ def maps(tmp_path):
     return folder
 
 
-def test_a_coarse_and_a_fine_pass_learn_from_label_maps_and_draw_on_dicom(maps, tmp_path):
+def test_a_coarse_and_a_fine_pass_learn_from_label_maps_and_draw_on_dicom(
+    maps, tmp_path
+):
     (config := tmp_path / "site.ini").write_text("[node]")
     common = "--size", "tiny", "--steps", 150, "-c", config
-    for options in (["coarse"], ["fine", "--within", "coarse", "--start-from", "coarse"]):
+    for options in (
+        ["coarse"],
+        ["fine", "--within", "coarse", "--start-from", "coarse"],
+    ):
         done = contour_node("train", maps, *common, "--name", *options)
         assert done.returncode == 0, done.stderr
     assert "synthesised from label maps" in done.stdout
 
     def contour(name, values):
-        volume = repositioned(replace(labels, values_zyx=values.astype(np.float32)), SAGITTAL)
+        volume = repositioned(
+            replace(labels, values_zyx=values.astype(np.float32)), SAGITTAL
+        )
         paths, output = write_series(volume, tmp_path / name), tmp_path / f"{name}.dcm"
-        done = contour_node("contour", tmp_path / name, "-t", "fine", "-o", output, "-c", config)
+        done = contour_node(
+            "contour", tmp_path / name, "-t", "fine", "-o", output, "-c", config
+        )
         return done, output, read_series(paths).geometry
 
     labels, _ = label_map(99)
@@ -77,7 +86,9 @@ def test_a_coarse_and_a_fine_pass_learn_from_label_maps_and_draw_on_dicom(maps, 
     assert not output.exists()
 
 
-@pytest.mark.parametrize("cosines", [(1, 0, 0, 0, 1, 0), (0.96, 0.28, 0, -0.28, 0.96, 0)])
+@pytest.mark.parametrize(
+    "cosines", [(1, 0, 0, 0, 1, 0), (0.96, 0.28, 0, -0.28, 0.96, 0)]
+)
 def test_each_patch_is_painted_anew_and_lies_on_its_labels(maps, cosines):
     for path in maps.glob("*.nii.gz"):
         write_nifti(label_map(0, grid((48, 64, 84), (2, 2, 2), cosines))[0], path)
@@ -89,7 +100,9 @@ def test_each_patch_is_painted_anew_and_lies_on_its_labels(maps, cosines):
     images, targets, _ = sampler.batch(40, np.random.default_rng(0))
     assert torch.equal(images[:3], sampler.batch(3, np.random.default_rng(0))[0])
     glands = [
-        (image, t[0] > 0.5) for image, t in zip(images, targets, strict=True) if t.sum() > 900
+        (image, t[0] > 0.5)
+        for image, t in zip(images, targets, strict=True)
+        if t.sum() > 900
     ]
     bright = [(image, gland) for image, gland in glands if image[gland].median() > 800]
     assert 3 < len(bright) < len(glands) - 3
@@ -136,7 +149,9 @@ def test_a_mistake_in_the_tissues_is_named(tmp_path, old, new, message):
         (("--patch", 50, 48, 48), "multiples of"),
     ],
 )
-def test_a_finder_or_a_patch_that_does_not_fit_is_refused(maps, tmp_path, options, message):
+def test_a_finder_or_a_patch_that_does_not_fit_is_refused(
+    maps, tmp_path, options, message
+):
     (config := tmp_path / "site.ini").write_text("[node]")
     done = contour_node("train", maps, "--name", "fine", *options, "-c", config)
     assert done.returncode == 1

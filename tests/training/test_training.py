@@ -55,22 +55,29 @@ def nifti_pairs(folder, modality, spacing):
         volume, rectum, _ = patient(number, modality, spacing)
         write_nifti(volume, folder / f"imagesTr/p{number}_0000.nii.gz")
         write_nifti(
-            replace(volume, values_zyx=rectum.dense() * 1.0), folder / f"labelsTr/p{number}.nii.gz"
+            replace(volume, values_zyx=rectum.dense() * 1.0),
+            folder / f"labelsTr/p{number}.nii.gz",
         )
-    dataset = {"channel_names": {"0": modality}, "labels": {"background": 0, "rectum": 1}}
+    dataset = {
+        "channel_names": {"0": modality},
+        "labels": {"background": 0, "rectum": 1},
+    }
     (folder / "dataset.json").write_text(json.dumps(dataset))
     return survey(folder, Aliases(), [], None)
 
 
 def sampler_for(found, manifest):
     sources = [
-        prepare_source(record.read(manifest.label_names), manifest) for record in found.training
+        prepare_source(record.read(manifest.label_names), manifest)
+        for record in found.training
     ]
     return PatchSampler(sources, manifest)
 
 
 def test_a_clinic_trains_a_model_routes_to_it_and_receives_its_contours(tmp_path):
-    for number, spelling in enumerate(("Retto", "RECTUM", "Enddarm", "rectum", "Retto", "Rectum")):
+    for number, spelling in enumerate(
+        ("Retto", "RECTUM", "Enddarm", "rectum", "Retto", "Rectum")
+    ):
         volume, rectum, target = patient(number)
         masks = {spelling: rectum} | ({} if number == 1 else {"ctv 1": target})
         export(tmp_path / f"data/{number}", volume, masks, PatientID=f"P{number}")
@@ -86,14 +93,21 @@ def test_a_clinic_trains_a_model_routes_to_it_and_receives_its_contours(tmp_path
         "--elsewhere",
         tmp_path / "others",
     )
-    done = contour_node("train", tmp_path / "data", *options, "-c", tmp_path / "site.ini")
+    done = contour_node(
+        "train", tmp_path / "data", *options, "-c", tmp_path / "site.ini"
+    )
     assert done.returncode == 0, done.stderr
     assert "Train Rectum: Retto (2)" in done.stdout
-    assert "a water phantom is held" in (tmp_path / "var/models/pelvis/README.md").read_text()
+    assert (
+        "a water phantom is held"
+        in (tmp_path / "var/models/pelvis/README.md").read_text()
+    )
 
     tps = StandIn()
     node = SteppedNode(
-        tmp_path, tps.port, sections="[route:own]\ntemplate = pelvis\ndestinations = tps"
+        tmp_path,
+        tps.port,
+        sections="[route:own]\ntemplate = pelvis\ndestinations = tps",
     )
     volume, rectum, target = patient(99)
     node.push(write_series(volume, tmp_path / "new"))
@@ -105,7 +119,8 @@ def test_a_clinic_trains_a_model_routes_to_it_and_receives_its_contours(tmp_path
     found = masks_in(*tps.received, volume.geometry)
     assert min(dice(found["Rectum"], rectum), dice(found["CTV_1"], target)) > 0.8
     assert (
-        "Confidence 0." in dcmread(BytesIO(*tps.received)).StructureSetROISequence[0].ROIDescription
+        "Confidence 0."
+        in dcmread(BytesIO(*tps.received)).StructureSetROISequence[0].ROIDescription
     )
 
 
@@ -113,13 +128,17 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
     for number in range(10):
         volume, rectum, target = patient(number)
         masks = {"Rectum": ball(volume.geometry, 0, 40) if number == 3 else rectum}
-        masks |= {4: {"Kidney_L": target}, 5: {"Vescica": target, "Blase": rectum}}.get(number, {})
+        masks |= {4: {"Kidney_L": target}, 5: {"Vescica": target, "Blase": rectum}}.get(
+            number, {}
+        )
         export(tmp_path / str(number), volume, masks, PatientID=f"P{number // 2}")
     edit(tmp_path / "6/rs.dcm", PatientID="Someone else")
     edit(tmp_path / "7/rs.dcm", ApprovalStatus="UNAPPROVED")
     (tmp_path / "8/0005.dcm").unlink()
     found = survey(tmp_path, Aliases(), [], None)
-    assert not {r.scan.patient for r in found.training} & {r.scan.patient for r in found.validation}
+    assert not {r.scan.patient for r in found.training} & {
+        r.scan.patient for r in found.validation
+    }
     assert (len(found.training + found.validation), found.structures) == (7, ["Rectum"])
     report = "\n".join(found.report())
     for text in (
@@ -135,14 +154,22 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("modality", "spacing", "asked", "depth"),
-    [("CT", (3, 3, 3), None, 48), ("MR", (8, 2, 2), None, 8), ("MR", (8, 2, 2), "2d", 1)],
+    [
+        ("CT", (3, 3, 3), None, 48),
+        ("MR", (8, 2, 2), None, 8),
+        ("MR", (8, 2, 2), "2d", 1),
+    ],
 )
-def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, asked, depth):
+def test_a_resumed_run_ends_with_the_same_weights(
+    tmp_path, modality, spacing, asked, depth
+):
     found = nifti_pairs(tmp_path, modality, spacing)
     manifest = plan_model(found, ModelOptions("test", dimensions=asked), "small")
     assert (manifest.patch[0], manifest.spacing_mm) == (depth, (spacing[0], 3, 3))
     sampler = sampler_for(found, manifest)
-    whole, stopped = (Trainer(manifest, 4, 0, CPU, tmp_path / name) for name in ("whole", "parts"))
+    whole, stopped = (
+        Trainer(manifest, 4, 0, CPU, tmp_path / name) for name in ("whole", "parts")
+    )
     list(whole.run(sampler))
     list(islice(stopped.run(sampler), 2))
     stopped.save()
@@ -155,7 +182,9 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, modality, spacing, a
         Trainer(manifest, 5, 0, CPU, tmp_path / "parts")
     following = Trainer(manifest, 4, 1, CPU, tmp_path / "next")
     following.start_from(whole.network, manifest)
-    torch.testing.assert_close(following.network.state_dict(), whole.network.state_dict())
+    torch.testing.assert_close(
+        following.network.state_dict(), whole.network.state_dict()
+    )
 
 
 @pytest.mark.parametrize(("asked", "planned"), [(2.5, 2.5), (5, 5), (1, 2)])
@@ -169,7 +198,8 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
     for number in range(2):
         volume = phantom(grid((24, 48, 64), (3, 3, 3)))
         masks = {
-            f"Eye_{s}": ball(volume.geometry, (x, -20, 0), 10) for s, x in (("L", 14), ("R", -14))
+            f"Eye_{s}": ball(volume.geometry, (x, -20, 0), 10)
+            for s, x in (("L", 14), ("R", -14))
         }
         volume.values_zyx[masks["Eye_L"].dense()] = 400
         export(tmp_path / str(number), volume, masks, PatientID=str(number))
@@ -179,34 +209,52 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
     left_is_bright = set()
     for image, (left, right) in zip(images, targets > 0.9, strict=True):
         if left.any() and right.any():
-            assert left.nonzero()[:, 2].float().mean() > right.nonzero()[:, 2].float().mean()
+            assert (
+                left.nonzero()[:, 2].float().mean()
+                > right.nonzero()[:, 2].float().mean()
+            )
             left_is_bright.add(bool(image[left].mean() > image[right].mean()))
     assert left_is_bright == {True, False}
 
 
 def test_a_structure_that_was_not_drawn_teaches_nothing():
     logits = torch.zeros(1, 2, 4, 4, 4, requires_grad=True)
-    masked_loss(logits, torch.zeros_like(logits), torch.tensor([[True, False]])).backward()
+    masked_loss(
+        logits, torch.zeros_like(logits), torch.tensor([[True, False]])
+    ).backward()
     assert logits.grad[0, 0].min() > 0
     assert not logits.grad[0, 1].any()
 
 
 def test_contours_that_are_finer_than_the_slices_do_not_cancel(tmp_path):
     volume = phantom(grid((12, 48, 64), (3, 3, 3)))
-    frame = {"FrameOfReferenceUID": "1.2", "StudyInstanceUID": "1.3", "SeriesInstanceUID": "1.4"}
+    frame = {
+        "FrameOfReferenceUID": "1.2",
+        "StudyInstanceUID": "1.3",
+        "SeriesInstanceUID": "1.4",
+    }
     write_series(volume, tmp_path / "case", **frame)
-    fine = as_series(phantom(grid((24, 48, 64), (1.5, 3, 3))), tmp_path / "fine", **frame)
+    fine = as_series(
+        phantom(grid((24, 48, 64), (1.5, 3, 3))), tmp_path / "fine", **frame
+    )
     rod = ball(fine.geometry, (0, 0, 0), (20, 20, 4000))
     save_rtstruct(tmp_path / "case/rs.dcm", fine, {"Target": rod})
     (scan,) = dicom_scans(tmp_path / "case", [])
-    assert scan.read().masks["Target"].volume_cc == pytest.approx(rod.volume_cc, rel=0.02)
+    assert scan.read().masks["Target"].volume_cc == pytest.approx(
+        rod.volume_cc, rel=0.02
+    )
 
 
-def test_patients_who_share_a_frame_of_reference_keep_their_own_structure_sets(tmp_path):
+def test_patients_who_share_a_frame_of_reference_keep_their_own_structure_sets(
+    tmp_path,
+):
     for name in ("P1", "P2"):
         volume, rectum, _ = patient(1)
         about = {"PatientID": name, "FrameOfReferenceUID": "1"}
         path = export(tmp_path / name, volume, {name: rectum}, **about)
         edit(path, ReferencedFrameOfReferenceSequence=None)
     scans = dicom_scans(tmp_path, [])
-    assert [(scan.patient, *scan.read().masks) for scan in scans] == [("P1", "P1"), ("P2", "P2")]
+    assert [(scan.patient, *scan.read().masks) for scan in scans] == [
+        ("P1", "P1"),
+        ("P2", "P2"),
+    ]

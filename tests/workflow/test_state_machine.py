@@ -12,13 +12,23 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from contour_node.store.states import Sign
-from contour_node.workflow import backlog, completeness, delivery, identity, jobs, losses, outbox
+from contour_node.workflow import (
+    backlog,
+    completeness,
+    delivery,
+    identity,
+    jobs,
+    losses,
+    outbox,
+)
 from contour_node.workflow.batch import Batch
 from tests.support.bad_day import CORRECTIONS, UNREACHABLE, WHOLE, BadDay
 from tests.support.nodes import Clock
 
 SEARCHES = "BAD_DAYS" in os.environ
-DAYS = settings(max_examples=int(os.environ.get("BAD_DAYS", "100")), stateful_step_count=10)
+DAYS = settings(
+    max_examples=int(os.environ.get("BAD_DAYS", "100")), stateful_step_count=10
+)
 MOVED = CORRECTIONS[1]
 
 
@@ -62,7 +72,9 @@ def test_without_comparing_versions_a_correction_gets_the_old_result(expect):
         machine.send_corrected(MOVED, WHOLE)
 
     def all_alike(comparison, _digester):
-        return identity.Findings({path.name: "the same" for path in comparison.versions})
+        return identity.Findings(
+            {path.name: "the same" for path in comparison.versions}
+        )
 
     expect(day, "other content", identity.Comparison, "run", all_alike)
 
@@ -106,7 +118,13 @@ def test_if_refusals_do_not_count_a_partial_scan_leaves(expect):
         machine.send([0, 1, 2], pause=1)
         machine.send_one_that_is_refused([], 3)
 
-    expect(day, "unanswered", losses, "_ANSWERS", losses._ANSWERS | {Sign.REFUSED: lambda *_: True})
+    expect(
+        day,
+        "unanswered",
+        losses,
+        "_ANSWERS",
+        losses._ANSWERS | {Sign.REFUSED: lambda *_: True},
+    )
 
 
 def test_if_aborts_do_not_count_a_partial_scan_leaves(expect):

@@ -45,18 +45,27 @@ def find_results(folder: Path, configuration: str = "") -> Path:
     found = [
         plans.parent
         for plans in sorted(folder.rglob("plans.json"))
-        if plans.parent.name.endswith(configuration) and any(plans.parent.glob("fold_*"))
+        if plans.parent.name.endswith(configuration)
+        and any(plans.parent.glob("fold_*"))
     ]
     if len(found) != 1:
         listing = "".join(f"\n  {each}" for each in found)
-        problem = f"several; name one:{listing}" if found else "none (plans.json beside fold_*)."
-        raise ContourNodeError(f"Looking for nnU-Net v2 results in {folder}, there are {problem}")
+        problem = (
+            f"several; name one:{listing}"
+            if found
+            else "none (plans.json beside fold_*)."
+        )
+        raise ContourNodeError(
+            f"Looking for nnU-Net v2 results in {folder}, there are {problem}"
+        )
     return found[0]
 
 
 def checkpoint_files(results: Path, profile: Profile) -> list[Path]:
     """The folds that the model's own tool would use."""
-    numbered = sorted(results.glob("fold_0" if profile == "totalsegmentator" else "fold_[0-9]*"))
+    numbered = sorted(
+        results.glob("fold_0" if profile == "totalsegmentator" else "fold_[0-9]*")
+    )
     for folds in (numbered, [results / "fold_all"])[:: -1 if profile == "cads" else 1]:
         for name in CHECKPOINTS:
             if files := [fold / name for fold in folds if (fold / name).is_file()]:
@@ -64,19 +73,28 @@ def checkpoint_files(results: Path, profile: Profile) -> list[Path]:
     raise ContourNodeError(f"No fold in {results} has a {' or '.join(CHECKPOINTS)}.")
 
 
-def convert(results: Path, options: ImportOptions) -> tuple[Manifest, list[dict[str, Tensor]]]:
-    checkpoints = [_read_checkpoint(path) for path in checkpoint_files(results, options.profile)]
+def convert(
+    results: Path, options: ImportOptions
+) -> tuple[Manifest, list[dict[str, Tensor]]]:
+    checkpoints = [
+        _read_checkpoint(path) for path in checkpoint_files(results, options.profile)
+    ]
     try:
         plans, dataset = (
-            json.loads((results / name).read_bytes()) for name in ("plans.json", "dataset.json")
+            json.loads((results / name).read_bytes())
+            for name in ("plans.json", "dataset.json")
         )
         configuration = checkpoints[0]["init_args"]["configuration"]
-        mirror_axes = tuple(checkpoints[0].get("inference_allowed_mirroring_axes") or ())
+        mirror_axes = tuple(
+            checkpoints[0].get("inference_allowed_mirroring_axes") or ()
+        )
         manifest = manifest_from(plans, dataset, configuration, mirror_axes, options)
         folds = [_renamed(each["network_weights"], manifest) for each in checkpoints]
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ContourNodeError(f"{results} is not as nnU-Net v2 writes it: {problem}") from error
+        raise ContourNodeError(
+            f"{results} is not as nnU-Net v2 writes it: {problem}"
+        ) from error
     for weights in folds:
         try:
             network_from(manifest, weights)

@@ -81,7 +81,9 @@ def manifest_from(
         nnunet=recipe,
         patch=_triple(config["patch_size"]),
         tile_step=0.8 if is_wide else 0.5,
-        mirror_axes=tuple(a + is_2d for a in mirror_axes) if options.profile == "nnunet" else (),
+        mirror_axes=tuple(a + is_2d for a in mirror_axes)
+        if options.profile == "nnunet"
+        else (),
         **_architecture(config),
     )
 
@@ -89,7 +91,9 @@ def manifest_from(
 def _known(table: dict[str, Any], dotted_name: str, what: str) -> Any:
     name = str(dotted_name).rpartition(".")[2]
     if name not in table:
-        raise ContourNodeError(f"The {what} {name} is not supported, only {', '.join(table)}.")
+        raise ContourNodeError(
+            f"The {what} {name} is not supported, only {', '.join(table)}."
+        )
     return table[name]
 
 
@@ -105,7 +109,9 @@ def _resolved(plans: Json, name: str) -> Json:
         config = own | config
         if not (name := own.get("inherits_from", "")):
             return config
-    raise ContourNodeError("The configurations in plans.json inherit from each other in a circle.")
+    raise ContourNodeError(
+        "The configurations in plans.json inherit from each other in a circle."
+    )
 
 
 def _channels(dataset: Json) -> list[str]:
@@ -122,7 +128,11 @@ def _require_runnable(config: Json, dataset: Json) -> None:
             f"The model has several input channels ({', '.join(channels)}); only one is supported."
         )
     _known({"DefaultPreprocessor": None}, config["preprocessor_name"], "preprocessor")
-    _known({"resample_data_or_seg_to_shape": None}, config["resampling_fn_data"], "resampler")
+    _known(
+        {"resample_data_or_seg_to_shape": None},
+        config["resampling_fn_data"],
+        "resampler",
+    )
 
 
 def _orientation(plans: Json, options: ImportOptions) -> str:
@@ -148,14 +158,20 @@ def modality_of(dataset: Json) -> Literal["CT", "MR"]:
         return "MR"
     if re.match(r"(cb)?ct", channel.lower()):
         return "CT"
-    raise ContourNodeError(f"The input channel is called {channel!r}: give --modality CT or MR.")
+    raise ContourNodeError(
+        f"The input channel is called {channel!r}: give --modality CT or MR."
+    )
 
 
 def _normalisation(plans: Json, config: Json) -> Any:
-    scheme = _known(_NORMALISATIONS, config["normalization_schemes"][0], "normalisation")
+    scheme = _known(
+        _NORMALISATIONS, config["normalization_schemes"][0], "normalisation"
+    )
     if scheme != "window":
         return (
-            "masked z-score" if scheme == "z-score" and config["use_mask_for_norm"][0] else scheme
+            "masked z-score"
+            if scheme == "z-score" and config["use_mask_for_norm"][0]
+            else scheme
         )
     key = "foreground_intensity_properties"
     seen = (plans.get(f"{key}_per_channel") or plans[f"{key}_by_modality"])["0"]
@@ -168,7 +184,11 @@ def classes_by_name(dataset: Json) -> dict[str, tuple[int, ...]]:
         name: tuple(map(int, value if isinstance(value, list) else [value]))
         for name, value in dataset["labels"].items()
     }
-    return {name: values for name, values in classes.items() if values != (0,) and name != "ignore"}
+    return {
+        name: values
+        for name, values in classes.items()
+        if values != (0,) and name != "ignore"
+    }
 
 
 def _labels(dataset: Json) -> tuple[tuple[Label, ...], int, tuple[int, ...]]:
@@ -185,13 +205,17 @@ def _labels(dataset: Json) -> tuple[tuple[Label, ...], int, tuple[int, ...]]:
 
 def _architecture(config: Json) -> Json:
     if "architecture" in config:
-        kind, given = (config["architecture"][key] for key in ("network_class_name", "arch_kwargs"))
+        kind, given = (
+            config["architecture"][key] for key in ("network_class_name", "arch_kwargs")
+        )
     else:
         kind, given = config["UNet_class_name"], _old_arguments(config)
     is_residual = _known(_IS_RESIDUAL, kind, "network")
     slope = _known(_NEGATIVE_SLOPE, given["nonlin"], "activation")
     if (eps := given["norm_op_kwargs"].get("eps", 1e-5)) != 1e-5:
-        raise ContourNodeError(f"Normalisation with eps {eps} is not supported, only 1e-5.")
+        raise ContourNodeError(
+            f"Normalisation with eps {eps} is not supported, only 1e-5."
+        )
     columns = (
         given["features_per_stage"],
         given["strides"],
@@ -202,9 +226,17 @@ def _architecture(config: Json) -> Json:
     return {
         "norm": _known(_NORMS, given["norm_op"], "normalisation layer"),
         "is_residual": is_residual,
-        "negative_slope": (given.get("nonlin_kwargs") or {}).get("negative_slope", slope),
+        "negative_slope": (given.get("nonlin_kwargs") or {}).get(
+            "negative_slope", slope
+        ),
         "stages": [
-            Stage(width=w, stride=_triple(s), kernel=_triple(k), encoder_depth=e, decoder_depth=d)
+            Stage(
+                width=w,
+                stride=_triple(s),
+                kernel=_triple(k),
+                encoder_depth=e,
+                decoder_depth=d,
+            )
             for w, s, k, e, d in zip(*columns, strict=True)
         ],
     }
@@ -215,7 +247,9 @@ def _old_arguments(config: Json) -> Json:
     depths = config["n_conv_per_stage_encoder"]
     base, most = config["UNet_base_num_features"], config["unet_max_num_features"]
     return {
-        "features_per_stage": [min(base * 2**stage, most) for stage in range(len(depths))],
+        "features_per_stage": [
+            min(base * 2**stage, most) for stage in range(len(depths))
+        ],
         "strides": config["pool_op_kernel_sizes"],
         "kernel_sizes": config["conv_kernel_sizes"],
         "n_conv_per_stage": depths,

@@ -31,7 +31,9 @@ for _keyword, _uid in _PRIVATE_CLASSES.items():
     register_uid(_uid, _keyword, StorageServiceClass)
 
 
-def objection(settings: Settings, peer: Peer, source: str | None) -> tuple[Rejection, str] | None:
+def objection(
+    settings: Settings, peer: Peer, source: str | None
+) -> tuple[Rejection, str] | None:
     """The DICOM rejection code and our reason; None to let the peer in.
 
     A node without sources is bound to loopback, and takes any caller on its own machine.
@@ -40,9 +42,15 @@ def objection(settings: Settings, peer: Peer, source: str | None) -> tuple[Rejec
         titles = {each.ae_title.upper() for each in settings.sources.values()}
         if peer.calling_ae.upper() not in titles:
             return CALLING_NOT_RECOGNISED, "No source has this calling AE title."
-        return CALLING_NOT_RECOGNISED, "The source with this AE title is at another host."
+        return (
+            CALLING_NOT_RECOGNISED,
+            "The source with this AE title is at another host.",
+        )
     if peer.called_ae not in settings.called_titles:
-        return CALLED_NOT_RECOGNISED, "Neither the node nor a route has this called AE title."
+        return (
+            CALLED_NOT_RECOGNISED,
+            "Neither the node nor a route has this called AE title.",
+        )
     return None
 
 
@@ -58,7 +66,9 @@ def source_for(settings: Settings, calling_ae: str, host: str) -> str | None:
 def local_title(settings: Settings) -> str:
     """A title under which this machine may call the node."""
     for source in settings.sources.values():
-        if settings.node.bind in source.host or source_for(settings, source.ae_title, "127.0.0.1"):
+        if settings.node.bind in source.host or source_for(
+            settings, source.ae_title, "127.0.0.1"
+        ):
             return source.ae_title
     return settings.node.ae_title
 
@@ -87,14 +97,20 @@ def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationCo
         if sop_class in MODALITY_OF_CLASS:
             syntaxes[sop_class] = decodable
         elif issubclass(
-            uid_to_service_class(sop_class), (StorageServiceClass, VerificationServiceClass)
+            uid_to_service_class(sop_class),
+            (StorageServiceClass, VerificationServiceClass),
         ):
             syntaxes.setdefault(sop_class, []).extend(
                 syntax
                 for syntax in context.transfer_syntax
-                if syntax.is_transfer_syntax and syntax != DeflatedExplicitVRLittleEndian
+                if syntax.is_transfer_syntax
+                and syntax != DeflatedExplicitVRLittleEndian
             )
-    return [build_context(sop_class, list(own)) for sop_class, own in syntaxes.items() if own]
+    return [
+        build_context(sop_class, list(own))
+        for sop_class, own in syntaxes.items()
+        if own
+    ]
 
 
 def _is_at(host: str, allowed: str) -> bool:
@@ -102,6 +118,8 @@ def _is_at(host: str, allowed: str) -> bool:
     if "/" in allowed:
         return address in ipaddress.ip_network(allowed)
     try:
-        return any(str(address) == found[4][0] for found in socket.getaddrinfo(allowed, None))
+        return any(
+            str(address) == found[4][0] for found in socket.getaddrinfo(allowed, None)
+        )
     except OSError:
         return False

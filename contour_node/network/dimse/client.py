@@ -10,7 +10,12 @@ from pathlib import Path
 from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
 from pydicom.misc import is_dicom
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, RTStructureSetStorage
+from pydicom.uid import (
+    UID,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+    RTStructureSetStorage,
+)
 from pynetdicom import build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
@@ -28,7 +33,9 @@ from contour_node.workflow.answers import Answer, Verdict
 _PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
 _DUPLICATE = 0x0111
 # C-STORE has no status of its own for a duplicate, so a peer may use any and explain in words.
-_SAYS_DUPLICATE = re.compile(r"duplicate|already (exists|stored|present)", re.IGNORECASE)
+_SAYS_DUPLICATE = re.compile(
+    r"duplicate|already (exists|stored|present)", re.IGNORECASE
+)
 # Out of resources, processing failure and resource limitation may pass (PS3.4 B.2.3, PS3.7 C.5).
 _PASSING_STATUSES = {*range(0xA700, 0xA800), 0x0110, 0x0213}
 
@@ -77,11 +84,15 @@ def associate(
     except OSError as error:
         raise PeerError(f"cannot be reached ({error.strerror})") from error
     if association.is_rejected:
-        raise PeerError(f"rejected the association ({_why_rejected(association, caller, peer)})")
+        raise PeerError(
+            f"rejected the association ({_why_rejected(association, caller, peer)})"
+        )
     if not association.is_established:
         took_nothing = association.rejected_contexts
         unreached = (
-            "cannot be reached, or a certificate was refused" if peer.tls else "cannot be reached"
+            "cannot be reached, or a certificate was refused"
+            if peer.tls
+            else "cannot be reached"
         )
         raise PeerError("accepts none of these objects" if took_nothing else unreached)
     try:
@@ -135,7 +146,9 @@ def offer(association: Association, path: Path) -> Answer:
         )
     except ValueError:
         # A destination that takes no RTSTRUCT is set up wrongly, and someone will mend that.
-        verdict = Verdict.LATER if sop_class == RTStructureSetStorage else Verdict.REFUSED
+        verdict = (
+            Verdict.LATER if sop_class == RTStructureSetStorage else Verdict.REFUSED
+        )
         return Answer(verdict, f"as it does not accept {sop_class.name} in {own.name}")
     except RuntimeError as error:
         raise PeerError("ended the association") from error

@@ -35,7 +35,9 @@ def tune_connection(event: evt.Event) -> None:
     """For EVT_CONN_OPEN in both roles. pynetdicom leaves sockets without any timeout."""
     transport = event.assoc.dul.socket
     if transport and transport.socket:
-        transport.socket.settimeout(transport.socket.gettimeout() or event.assoc.network_timeout)
+        transport.socket.settimeout(
+            transport.socket.gettimeout() or event.assoc.network_timeout
+        )
         transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport.__class__, event.assoc.dimse.__class__ = _BoundedSocket, _Messages
         if event.assoc.is_acceptor:
@@ -62,13 +64,17 @@ class _BoundedSocket(AssociationSocket):
 
     def _is_too_full(self) -> bool:
         own = _gathered(self.assoc)
-        is_flooded = self.assoc.is_acceptor and self.assoc.dimse.msg_queue.qsize() > _MAX_UNANSWERED
+        is_flooded = (
+            self.assoc.is_acceptor
+            and self.assoc.dimse.msg_queue.qsize() > _MAX_UNANSWERED
+        )
         if own > MAX_OBJECT_BYTES or is_flooded:
             return True
         is_large = own > MAX_OBJECT_BYTES / MAX_ASSOCIATIONS
         return (
             is_large
-            and sum(map(_gathered, self.assoc.ae.active_associations)) > 2 * MAX_OBJECT_BYTES
+            and sum(map(_gathered, self.assoc.ae.active_associations))
+            > 2 * MAX_OBJECT_BYTES
         )
 
 
@@ -87,7 +93,10 @@ class _Requests(queue.Queue[Any]):
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         context_id, request = item
-        is_image = isinstance(request, C_STORE) and request.AffectedSOPClassUID in MODALITY_OF_CLASS
+        is_image = (
+            isinstance(request, C_STORE)
+            and request.AffectedSOPClassUID in MODALITY_OF_CLASS
+        )
         if is_image and context_id in self._association._accepted_cx:
             self._association._serve_request(request, context_id)
         else:
@@ -116,11 +125,17 @@ class _Messages(DIMSEServiceProvider):
             "Status": primitive.Status,
         }
         command = uid_element("AffectedSOPClassUID", primitive.AffectedSOPClassUID)
-        command += b"".join(element(key, n.to_bytes(2, "little")) for key, n in numbers.items())
-        command += uid_element("AffectedSOPInstanceUID", primitive.AffectedSOPInstanceUID)
+        command += b"".join(
+            element(key, n.to_bytes(2, "little")) for key, n in numbers.items()
+        )
+        command += uid_element(
+            "AffectedSOPInstanceUID", primitive.AffectedSOPInstanceUID
+        )
         length = element("CommandGroupLength", len(command).to_bytes(4, "little"))
         data = P_DATA()
-        data.presentation_data_value_list.append((context_id, _LAST_OF_COMMAND + length + command))
+        data.presentation_data_value_list.append(
+            (context_id, _LAST_OF_COMMAND + length + command)
+        )
         return self.dul.send_pdu(data)
 
 

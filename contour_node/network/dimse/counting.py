@@ -15,7 +15,9 @@ STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 
 def query_address(settings: Settings, source: SourceKeys, host: str) -> PeerKeys:
     port = source.query_port or 0
-    return PeerKeys(ae_title=source.ae_title, host=host, port=port, tls=settings.node.tls)
+    return PeerKeys(
+        ae_title=source.ae_title, host=host, port=port, tls=settings.node.tls
+    )
 
 
 def require_source_count(settings: Settings, claim: Claim, series: Series) -> None:
@@ -32,10 +34,14 @@ def require_source_count(settings: Settings, claim: Claim, series: Series) -> No
             client.Caller.of(settings), peer, [build_context(STUDY_ROOT_FIND)]
         ) as open_one:
             answers = [
-                answer for _, answer in open_one.send_c_find(query, STUDY_ROOT_FIND) if answer
+                answer
+                for _, answer in open_one.send_c_find(query, STUDY_ROOT_FIND)
+                if answer
             ]
         counts = [
-            count for each in answers if (count := each.get("NumberOfSeriesRelatedInstances"))
+            count
+            for each in answers
+            if (count := each.get("NumberOfSeriesRelatedInstances"))
         ]
         if not counts:
             raise client.PeerError("gave no count")

@@ -67,7 +67,9 @@ class Incoming:
         elements, is_damaged = self._read_start()
         own = Dataset({tag: elements.pop(tag) for tag in _OWN_TAGS if tag in elements})
         # Where an attribute lies in the data set differs from image to image, and means nothing.
-        shared = _shared_texts(tuple(each._replace(value_tell=0) for each in elements.values()))
+        shared = _shared_texts(
+            tuple(each._replace(value_tell=0) for each in elements.values())
+        )
         is_slice = self.sop_class in _SINGLE_SLICE_CLASSES and not shared.is_localizer
         return Identity(
             sop_class=shared.sop_class,
@@ -83,7 +85,10 @@ class Incoming:
         uid = self.uid.encode("latin-1", "replace")
         header = _blank_header(self.sop_class, self.syntax, len(uid))
         start = header.index(_INSTANCE_UID_TAG) + 8
-        return [header[:start] + uid + header[start + len(uid) :], self.data.getbuffer()]
+        return [
+            header[:start] + uid + header[start + len(uid) :],
+            self.data.getbuffer(),
+        ]
 
     def _read_start(self) -> tuple[dict[BaseTag, Any], bool]:
         """The wanted attributes up to the first damage, and whether there was any."""
@@ -123,7 +128,8 @@ def _shared_texts(elements: tuple[RawDataElement, ...]) -> _Shared:
         patient_id=_readable_text(header, "PatientID"),
         study_uid=_readable_text(header, "StudyInstanceUID"),
         series_uid=series_uid if len(series_uid) <= MAX_UID_LENGTH else "",
-        is_localizer="LOCALIZER" in _readable_text(header, "ImageType", _MAX_VALUE_BYTES).upper(),
+        is_localizer="LOCALIZER"
+        in _readable_text(header, "ImageType", _MAX_VALUE_BYTES).upper(),
     )
 
 
@@ -147,7 +153,11 @@ class _Budgeted:
 def _is_implicit(data: BytesIO, syntax: UID) -> bool:
     """Old archives send a data set as they stored it, whichever syntax was agreed."""
     first_vr = bytes(data.getbuffer()[4:6])
-    return not (first_vr.isalpha() and first_vr.isupper()) if first_vr else syntax.is_implicit_VR
+    return (
+        not (first_vr.isalpha() and first_vr.isupper())
+        if first_vr
+        else syntax.is_implicit_VR
+    )
 
 
 def _is_sound(element: RawDataElement | DataElement) -> TypeGuard[RawDataElement]:
@@ -171,5 +181,7 @@ def _readable_text(header: Dataset, keyword: str, limit: int = MAX_UID_LENGTH) -
 def _blank_header(sop_class: UID, syntax: UID, uid_length: int) -> bytes:
     """pydicom takes a tenth of an image's whole time to encode one."""
     blank = UID("1" * uid_length)
-    meta = create_file_meta(sop_class_uid=sop_class, sop_instance_uid=blank, transfer_syntax=syntax)
+    meta = create_file_meta(
+        sop_class_uid=sop_class, sop_instance_uid=blank, transfer_syntax=syntax
+    )
     return b"\0" * 128 + b"DICM" + encode_file_meta(meta)

@@ -20,17 +20,25 @@ _SHOWN = {
 _MOVE_SECONDS = 3600  # some archives are silent until the whole study has gone
 
 
-def find_studies(caller: client.Caller, archive: PeerKeys, **wanted: str) -> list[dict[str, Any]]:
+def find_studies(
+    caller: client.Caller, archive: PeerKeys, **wanted: str
+) -> list[dict[str, Any]]:
     query = _study_query(**dict.fromkeys(_SHOWN.values(), "") | wanted)
-    with client.associate(caller, archive, [build_context(STUDY_ROOT_FIND)]) as association:
+    with client.associate(
+        caller, archive, [build_context(STUDY_ROOT_FIND)]
+    ) as association:
         answers = list(association.send_c_find(query, STUDY_ROOT_FIND))
     _require_success(answers[-1][0], "search")
     return [
-        {name: text_of(study, key) for name, key in _SHOWN.items()} for _, study in answers if study
+        {name: text_of(study, key) for name, key in _SHOWN.items()}
+        for _, study in answers
+        if study
     ]
 
 
-def move_study(caller: client.Caller, archive: PeerKeys, study_uid: str, to_ae: str) -> int:
+def move_study(
+    caller: client.Caller, archive: PeerKeys, study_uid: str, to_ae: str
+) -> int:
     """The number of objects that were sent."""
     with client.associate(
         caller, archive, [build_context(STUDY_ROOT_MOVE)], _MOVE_SECONDS
@@ -51,4 +59,6 @@ def _study_query(**keys: str) -> Dataset:
 
 def _require_success(status: Dataset, action: str) -> None:
     if (code := status.get("Status")) != 0:
-        raise client.PeerError(f"did not {action}" + (f" (status 0x{code:04X})" if code else ""))
+        raise client.PeerError(
+            f"did not {action}" + (f" (status 0x{code:04X})" if code else "")
+        )

@@ -23,7 +23,9 @@ from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfe
 SUCCESS = 0x0000
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
-MAX_IMAGES = 4 * MAX_SLICES  # a 4D series gets in, so that it is held with its real reason
+MAX_IMAGES = (
+    4 * MAX_SLICES
+)  # a 4D series gets in, so that it is held with its real reason
 
 _log = logging.getLogger(__name__)
 
@@ -81,7 +83,9 @@ class Reception:
             except Exception as error:
                 _log.exception("Cannot store an object from %s", self._peer)
                 cause = getattr(error, "strerror", None) or type(error).__name__
-                reply = Reply(OUT_OF_RESOURCES, f"The image could not be stored: {cause}.")
+                reply = Reply(
+                    OUT_OF_RESOURCES, f"The image could not be stored: {cause}."
+                )
             else:
                 return Reply(SUCCESS)
             self._refused[reply.comment] += 1
@@ -122,21 +126,29 @@ class Reception:
             self._require_room(incoming)
             self._spool.add_feedback(incoming.as_file())
         else:
-            self._discarded[identity.patient_id, identity.series_uid, incoming.sop_class.name] += 1
+            self._discarded[
+                identity.patient_id, identity.series_uid, incoming.sop_class.name
+            ] += 1
 
     def _keep(self, incoming: Incoming, identity: Identity) -> None:
         _require_sound(incoming, identity)
         transfer = self._transfer_for(incoming, identity)
         self._require_room(incoming)
         if transfer.row_id is None:
-            raise _RefusedError(OUT_OF_RESOURCES, "The queue cannot be written just now.")
+            raise _RefusedError(
+                OUT_OF_RESOURCES, "The queue cannot be written just now."
+            )
         key = transfer.arrival.key
         if key not in self._keys_by_series:
             self._keys_by_series[key] = set(map(key_in, self._spool.image_names(key)))
         known = self._keys_by_series[key]
         if len(known) >= MAX_IMAGES and image_key(incoming.uid) not in known:
-            raise _RefusedError(OUT_OF_RESOURCES, f"The series has more than {MAX_IMAGES} images.")
-        name = self._spool.add_image(key, incoming.uid, incoming.as_file(), self._blanks)
+            raise _RefusedError(
+                OUT_OF_RESOURCES, f"The series has more than {MAX_IMAGES} images."
+            )
+        name = self._spool.add_image(
+            key, incoming.uid, incoming.as_file(), self._blanks
+        )
         known.add(key_in(name))
         self._batch.gain(transfer, Stored(name, identity.number))
 
@@ -178,17 +190,27 @@ class Reception:
     def _audit_what_was_not_kept(self) -> None:
         wanted = "a structure set" if self._is_feedback else "CT or MR"
         for (patient_id, series_uid, kind), count in self._discarded.items():
-            about = {"patient_id": patient_id, "series_uid": series_uid, "peer": self._peer}
+            about = {
+                "patient_id": patient_id,
+                "series_uid": series_uid,
+                "peer": self._peer,
+            }
             reason = f"{kind} is not {wanted}."
             self._intake.record("discarded", **about, instances=count, reason=reason)
         for reason, count in self._refused.most_common(10):
-            self._intake.record("refused", peer=self._peer, instances=count, reason=reason)
+            self._intake.record(
+                "refused", peer=self._peer, instances=count, reason=reason
+            )
 
 
 def _require_sound(incoming: Incoming, identity: Identity) -> None:
     if identity.is_damaged:
         raise _RefusedError(CANNOT_UNDERSTAND, "The data set cannot be read.")
     if (identity.sop_class, identity.uid) != (incoming.sop_class, incoming.uid):
-        raise _RefusedError(CANNOT_UNDERSTAND, "The data set's SOP UIDs differ from the command's.")
+        raise _RefusedError(
+            CANNOT_UNDERSTAND, "The data set's SOP UIDs differ from the command's."
+        )
     if not identity.series_uid:
-        raise _RefusedError(CANNOT_UNDERSTAND, "The image has no valid SeriesInstanceUID.")
+        raise _RefusedError(
+            CANNOT_UNDERSTAND, "The image has no valid SeriesInstanceUID."
+        )

@@ -16,14 +16,18 @@ def free_port() -> int:
 
 
 class StandIn:
-    def __init__(self, port: int = 0, syntaxes: list[str] = ALL_TRANSFER_SYNTAXES[:2]) -> None:
+    def __init__(
+        self, port: int = 0, syntaxes: list[str] = ALL_TRANSFER_SYNTAXES[:2]
+    ) -> None:
         self.received: list[bytes] = []
         entity = make_entity("TPS")
         entity.add_supported_context(Verification)
         for context in AllStoragePresentationContexts:
             entity.add_supported_context(str(context.abstract_syntax), syntaxes)
         server = entity.start_server(
-            (LOOPBACK, port), block=False, evt_handlers=[(evt.EVT_C_STORE, self.on_store)]
+            (LOOPBACK, port),
+            block=False,
+            evt_handlers=[(evt.EVT_C_STORE, self.on_store)],
         )
         assert server is not None
         self.port, self.close = int(server.server_address[1]), entity.shutdown

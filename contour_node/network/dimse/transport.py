@@ -48,9 +48,13 @@ def make_entity(ae_title: str, idle_seconds: float = REPLY_SECONDS) -> AE:
 def tls_context(settings: Settings, protocol: ssl._SSLMethod) -> ssl.SSLContext:
     """Both ends show a certificate, and only the site's own authorities are trusted."""
     node, context = settings.node, ssl.SSLContext(protocol)
-    context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
+    context.minimum_version, context.verify_mode = (
+        ssl.TLSVersion.TLSv1_2,
+        ssl.CERT_REQUIRED,
+    )
     certificate, key, authorities = (
-        settings.path(name or Path()) for name in (node.tls_certificate, node.tls_key, node.tls_ca)
+        settings.path(name or Path())
+        for name in (node.tls_certificate, node.tls_key, node.tls_ca)
     )
     try:
         context.load_cert_chain(certificate, key, password="")
@@ -69,7 +73,10 @@ class Server(ThreadedAssociationServer):
     daemon_threads = True
 
     def __init__(
-        self, *arguments: Any, on_tls_refusal: Callable[[str, str], None], **options: Any
+        self,
+        *arguments: Any,
+        on_tls_refusal: Callable[[str, str], None],
+        **options: Any,
     ) -> None:
         self._on_tls_refusal = on_tls_refusal
         self._waiting: dict[socket.socket, None] = {}  # oldest first
@@ -85,7 +92,9 @@ class Server(ThreadedAssociationServer):
             )
         with self._lock:
             self._waiting = {
-                each: None for each in (*self._waiting, connection) if each.fileno() >= 0
+                each: None
+                for each in (*self._waiting, connection)
+                if each.fileno() >= 0
             }
             if len(self._waiting) > MAX_WAITING:
                 del self._waiting[oldest := next(iter(self._waiting))]
@@ -101,7 +110,9 @@ class Server(ThreadedAssociationServer):
             elif not request.recv(1, socket.MSG_PEEK):
                 raise ConnectionError
         except OSError as error:
-            if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+            if isinstance(error, ssl.SSLError) and not isinstance(
+                error, ssl.SSLEOFError
+            ):
                 self._on_tls_refusal(client_address[0], error.reason)
             request.close()
         else:
@@ -114,5 +125,7 @@ class Server(ThreadedAssociationServer):
                 self._waiting.pop(connection, None)
 
     def shutdown(self) -> None:
-        BaseServer.shutdown(self)  # the inherited method expects to have been started by the AE
+        BaseServer.shutdown(
+            self
+        )  # the inherited method expects to have been started by the AE
         self.server_close()

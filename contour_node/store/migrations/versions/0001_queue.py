@@ -34,7 +34,9 @@ def upgrade() -> None:
         sa.UniqueConstraint("number"),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_audit_events_job_id"), "audit_events", ["job_id"], unique=False)
+    op.create_index(
+        op.f("ix_audit_events_job_id"), "audit_events", ["job_id"], unique=False
+    )
     op.create_table(
         "series",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -57,7 +59,9 @@ def upgrade() -> None:
         sa.UniqueConstraint("key"),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_series_complete_at"), "series", ["complete_at"], unique=False)
+    op.create_index(
+        op.f("ix_series_complete_at"), "series", ["complete_at"], unique=False
+    )
     op.create_index(op.f("ix_series_done_at"), "series", ["done_at"], unique=False)
     op.create_index(op.f("ix_series_start_at"), "series", ["start_at"], unique=False)
     op.create_table(
@@ -105,7 +109,10 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        op.f("ix_jobs_frame_of_reference_uid"), "jobs", ["frame_of_reference_uid"], unique=False
+        op.f("ix_jobs_frame_of_reference_uid"),
+        "jobs",
+        ["frame_of_reference_uid"],
+        unique=False,
     )
     op.create_index(op.f("ix_jobs_series_id"), "jobs", ["series_id"], unique=False)
     op.create_index(op.f("ix_jobs_state"), "jobs", ["state"], unique=False)
@@ -131,9 +138,14 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        "ix_deliveries_due", "deliveries", ["state", "destination", "due_at"], unique=False
+        "ix_deliveries_due",
+        "deliveries",
+        ["state", "destination", "due_at"],
+        unique=False,
     )
-    op.create_index(op.f("ix_deliveries_job_id"), "deliveries", ["job_id"], unique=False)
+    op.create_index(
+        op.f("ix_deliveries_job_id"), "deliveries", ["job_id"], unique=False
+    )
     op.create_table(
         "reviews",
         sa.Column("id", sa.Integer(), nullable=False),

@@ -45,7 +45,14 @@ _ADDED: dict[str, dict[str, tuple[Any, Any]]] = {
     },
 }
 _DROPPED = {
-    "series": ("patient_id", "start_at", "complete_at", "is_complete", "broken_at", "clean_from"),
+    "series": (
+        "patient_id",
+        "start_at",
+        "complete_at",
+        "is_complete",
+        "broken_at",
+        "clean_from",
+    ),
     "deliveries": ("files", "exposures"),
     "alerts": ("is_mailed", "is_posted"),
 }
@@ -107,7 +114,9 @@ def _add_table(table: str, parent: tuple[str, str] | None, /, **types: Any) -> N
     columns = [sa.Column(name, kind, nullable=False) for name, kind in types.items()]
     if parent:
         reference = sa.ForeignKey(f"{parent[0]}.id")
-        columns.append(sa.Column(parent[1], sa.Integer(), reference, nullable=False, index=True))
+        columns.append(
+            sa.Column(parent[1], sa.Integer(), reference, nullable=False, index=True)
+        )
     primary_key = sa.Column("id", sa.Integer(), primary_key=True)
     op.create_table(table, primary_key, *columns, sqlite_autoincrement=True)
 
@@ -115,12 +124,16 @@ def _add_table(table: str, parent: tuple[str, str] | None, /, **types: Any) -> N
 def _add_columns() -> None:
     for table, columns in _ADDED.items():
         for name, (kind, value) in columns.items():
-            op.add_column(table, sa.Column(name, kind, nullable=False, server_default=value))
+            op.add_column(
+                table, sa.Column(name, kind, nullable=False, server_default=value)
+            )
     op.add_column("series", sa.Column("due_at", sa.Double()))
 
 
 def _convert_columns(tables: sa.MetaData) -> None:
-    op.execute("UPDATE jobs SET patient_id = (SELECT patient_id FROM series WHERE id = series_id)")
+    op.execute(
+        "UPDATE jobs SET patient_id = (SELECT patient_id FROM series WHERE id = series_id)"
+    )
     op.execute("UPDATE jobs SET is_recalled = true WHERE state = 'superseded'")
     op.execute("UPDATE deliveries SET is_exposed = true WHERE exposures > 0")
     # The section of the source was not recorded, so its title stands in for it.
@@ -143,12 +156,24 @@ def _list_images(tables: sa.MetaData, spool: Path) -> None:
     latest_jobs = sa.select(sa.func.max(jobs.c.id)).group_by(jobs.c.series_id)
     listed = sa.select(series, jobs.c.state, jobs.c.instances, jobs.c.images_digest)
     unchanged = []
-    for row in connection.execute(listed.join(jobs).where(jobs.c.id.in_(latest_jobs))).all():
+    for row in connection.execute(
+        listed.join(jobs).where(jobs.c.id.in_(latest_jobs))
+    ).all():
         # A second version of an image has a longer name, and must be listed after the first.
         paths = (spool / row.key[:2] / row.key / "images").glob("*.dcm")
-        names = [p.name for p in sorted(paths, key=lambda p: (len(p.name), p.stat().st_mtime))]
-        own = {"series_id": row.id, "first_brought": 0, "last_brought": 0, "is_excused": False}
-        _insert(tables, "images", [own | {"key": name[:32], "file": name} for name in names])
+        names = [
+            p.name
+            for p in sorted(paths, key=lambda p: (len(p.name), p.stat().st_mtime))
+        ]
+        own = {
+            "series_id": row.id,
+            "first_brought": 0,
+            "last_brought": 0,
+            "is_excused": False,
+        }
+        _insert(
+            tables, "images", [own | {"key": name[:32], "file": name} for name in names]
+        )
 
         names_digest = hashlib.sha256("".join(sorted(names)).encode()).hexdigest()[:32]
         if row.images_digest and (not names or names_digest == row.images_digest):
@@ -159,21 +184,38 @@ def _list_images(tables: sa.MetaData, spool: Path) -> None:
         is_short = len(names) < row.instances
         has_loss = row.id in open_feeds or (not is_done and (is_broken or is_short))
         if has_loss:
-            loss = {"sign": "interrupted", "revision": 1, "image_keys": [], "next_numbers": []}
-            _insert(tables, "losses", [loss | {"series_id": row.id, "is_suspected": False}])
+            loss = {
+                "sign": "interrupted",
+                "revision": 1,
+                "image_keys": [],
+                "next_numbers": [],
+            }
+            _insert(
+                tables, "losses", [loss | {"series_id": row.id, "is_suspected": False}]
+            )
         has_versions = len({name[:32] for name in names}) < len(names)
         if has_versions or (has_loss and row.state != "held"):
             _check_again(tables, row.id)
     if unchanged:
         each = series.update().where(series.c.id == sa.bindparam("series_id"))
-        connection.execute(each.values(content_digest=sa.bindparam("digest")), unchanged)
+        connection.execute(
+            each.values(content_digest=sa.bindparam("digest")), unchanged
+        )
 
 
 def _check_again(tables: sa.MetaData, series_id: int) -> None:
     series, jobs = tables.tables["series"], tables.tables["jobs"]
-    op.execute(series.update().where(series.c.id == series_id).values(phase="comparing", due_at=0))
+    op.execute(
+        series.update()
+        .where(series.c.id == series_id)
+        .values(phase="comparing", due_at=0)
+    )
     under_way = jobs.update().where(jobs.c.state.in_(["queued", "running"]))
-    op.execute(under_way.where(jobs.c.series_id == series_id).values(state="receiving", reason=""))
+    op.execute(
+        under_way.where(jobs.c.series_id == series_id).values(
+            state="receiving", reason=""
+        )
+    )
 
 
 def _list_outgoing(tables: sa.MetaData) -> None:
@@ -183,7 +225,11 @@ def _list_outgoing(tables: sa.MetaData) -> None:
     last_id = 0
     while found := connection.execute(batch.where(deliveries.c.id > last_id)).all():
         last_id = found[-1].id
-        _insert(tables, "outgoing", [row for delivery in found for row in _objects_of(delivery)])
+        _insert(
+            tables,
+            "outgoing",
+            [row for delivery in found for row in _objects_of(delivery)],
+        )
     op.execute(
         "UPDATE deliveries SET has_forwarded = true "
         "WHERE is_exposed AND id IN (SELECT delivery_id FROM outgoing WHERE kind = 'image')"
@@ -192,7 +238,9 @@ def _list_outgoing(tables: sa.MetaData) -> None:
 
 def _objects_of(delivery: Any) -> list[dict[str, Any]]:
     paths = list(map(Path, delivery.files))
-    objects = [("image", path.name[:32]) for path in paths if path.parent.name == "images"]
+    objects = [
+        ("image", path.name[:32]) for path in paths if path.parent.name == "images"
+    ]
     results = [path.name for path in paths if path.parent.name == "results"]
     objects += [("RTSTRUCT", name) for name in results[:1]]
     objects += [("SEG", name) for name in results[1:]]
@@ -212,7 +260,12 @@ def _insert(tables: sa.MetaData, table: str, rows: list[dict[str, Any]]) -> None
 
 def _drop_columns() -> None:
     op.drop_table("feeds")
-    for index in ("series_start_at", "series_complete_at", "alerts_is_mailed", "alerts_is_posted"):
+    for index in (
+        "series_start_at",
+        "series_complete_at",
+        "alerts_is_mailed",
+        "alerts_is_posted",
+    ):
         op.drop_index(f"ix_{index}")
     for table, added in _ADDED.items():
         with op.batch_alter_table(table, table_kwargs=_COUNTING) as batch:
