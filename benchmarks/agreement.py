@@ -18,7 +18,7 @@ from benchmarks.plans import (
 )
 from contour_node.inference.engine import Engine
 from contour_node.models.catalogue import members
-from contour_node.nifti import write_nifti
+from contour_node.nifti.writer import write_nifti
 from tests.support.imported import RECORDED, agreement, import_results, our_classes
 from tests.support.phantoms import textured
 
@@ -160,13 +160,15 @@ def real_images():
         shutil.copy(frame.image.path, folder)
     images = {
         "ct": (_part(ct.volume, (slices, *ct.geometry.whole[1:])), folder),
-        "mr": (_part(mr, (slice(12, 28), *mr.geometry.whole[1:])), None),
+        "mr": (_part(mr, mr.geometry.whole.with_side(0, slice(12, 28))), None),
     }
     head = scans.openkbp_case("validation/pt_220")
     z = head.masks["Brainstem"].box[0].start
     return images | {
         "head": (
-            _part(head.volume, (slice(z, z + 10), *head.volume.geometry.whole[1:])),
+            _part(
+                head.volume, head.volume.geometry.whole.with_side(0, slice(z, z + 10))
+            ),
             None,
         )
     }

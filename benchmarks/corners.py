@@ -19,7 +19,7 @@ from contour_node.dicom.export import write_series
 from contour_node.dicom.series import read_series
 from contour_node.inference.resampling import resample
 from contour_node.network.dimse.stand_in import StandIn, free_port
-from contour_node.nifti import read_nifti
+from contour_node.nifti.reader import read_nifti
 from contour_node.qa.synthetic import average_head
 from contour_node.store.store import Store
 from tests.support.history import add_past_jobs

@@ -5,11 +5,12 @@ from dataclasses import replace
 from benchmarks.harness import OURS, PEERS, SCRATCH, compare, measure, scans
 from benchmarks.plans import old_architecture, stand_in
 from benchmarks.total_segmentator import prepared
+from contour_node.core.box import Box
 from contour_node.dicom.export import write_series
-from contour_node.nifti import write_nifti
+from contour_node.nifti.writer import write_nifti
 
 # 189 x 285 x 285 mm of the thorax: 4 tiles.
-PART = slice(20, 83), slice(110, 402), slice(110, 402)
+PART = Box(slice(20, 83), slice(110, 402), slice(110, 402))
 LABELS = {"background": 0} | {f"class{n}": n for n in range(1, 25)}
 
 

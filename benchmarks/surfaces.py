@@ -25,7 +25,7 @@ def main():
     for what, pairs in (("five organs", ORGANS), ("the body", {"External": "Body"})):
         ours = theirs = worst_mm = 0
         for first, second in ([masks[name] for name in pair] for pair in pairs.items()):
-            arrays, started = (first.dense(), second.dense()), time.perf_counter()
+            arrays, started = (first.to_array(), second.to_array()), time.perf_counter()
             scores, between = agreement(first, second), time.perf_counter()
             distances = peer.compute_surface_distances(
                 *arrays, volume.geometry.spacing_mm

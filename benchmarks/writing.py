@@ -7,9 +7,9 @@ import shapely
 from pydicom import dcmread
 
 from benchmarks.harness import SCRATCH, ask_peer, scans
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.rtstruct_reader import read_rois
-from contour_node.dicom.rtstruct_writer import require_faithful, write_rtstruct
-from contour_node.dicom.structure_set import Dialect
+from contour_node.dicom.rtstruct_writer import require_faithful
 from tests.support.phantoms import structure_set
 
 RUNS = 5
@@ -41,10 +41,14 @@ def main():
     )
     masks = scans.drawn("pelvis-raystation/RS*", series.geometry)
     result = structure_set(series, **masks)
-    whole = best_of(lambda: ours.write_bytes(write_rtstruct(result, Dialect()).content))
-    checking = best_of(lambda: require_faithful(ours.read_bytes(), result, Dialect()))
+    whole = best_of(lambda: ours.write_bytes(result.encode(Dialect()).content))
+    checking = best_of(
+        lambda: require_faithful(
+            ours.read_bytes(), result.structure_set, series, Dialect()
+        )
+    )
     np.savez_compressed(
-        SCRATCH / "masks.npz", **{name: mask.dense() for name, mask in masks.items()}
+        SCRATCH / "masks.npz", **{name: mask.to_array() for name, mask in masks.items()}
     )
     call = {
         "images": scans / "pelvis-raystation",

@@ -2,10 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from contour_node.errors import ContourNodeError
 
 Parts = Sequence[bytes | memoryview]
 
@@ -95,3 +97,13 @@ def _make_folder(folder: Path) -> None:
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         sync_folder(folder.parent)
+
+
+def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a name for an output file that cannot work, or would destroy an input."""
+    if path.is_dir() or not path.absolute().parent.is_dir():
+        raise ContourNodeError(
+            f"Cannot write {path}: name a file in a folder that exists."
+        )
+    if path.exists() and any(path.samefile(each) for each in inputs):
+        raise ContourNodeError(f"{path} is one of the images: choose another name.")

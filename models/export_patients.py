@@ -9,12 +9,13 @@ from pydicom import dcmread
 from pydicom.uid import RTDoseStorage, generate_uid
 
 from contour_node.core.volume import Volume
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.export import write_series
 from contour_node.dicom.rtstruct_writer import write_rtstruct
 from contour_node.dicom.series import read_series
-from contour_node.dicom.structure_set import Dialect, Structure, StructureSet
-from contour_node.nifti import read_nifti
+from contour_node.nifti.reader import read_nifti
 from contour_node.structures.nomenclature import term_for
+from contour_node.structures.structure_set import Structure, StructureSet
 from contour_node.training.nifti_scans import nifti_scans
 
 
@@ -49,7 +50,7 @@ def main(prepared: Path, output: Path, doses: Path | None = None) -> None:
             for name, mask in case.masks.items()
         )
         content = write_rtstruct(
-            StructureSet(series, "Reference", structures), Dialect()
+            StructureSet("Reference", structures), series, Dialect()
         ).content
         rtstruct = dcmread(BytesIO(content))
         rtstruct.ApprovalStatus, rtstruct.StructureSetLabel = "APPROVED", "Reference"

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from contour_node.config.settings import load_settings
+from contour_node.contouring import contour_scan
+from contour_node.core.case import Case
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.export import write_series
-from contour_node.dicom.rtstruct_writer import write_rtstruct
-from contour_node.dicom.series import Series
-from contour_node.dicom.structure_set import Dialect
 from contour_node.pipeline import Pipeline
 from contour_node.qa.synthetic import average_head
 from tests.support.phantoms import as_series, masks_in, phantom
@@ -64,13 +64,15 @@ def contour():
 
     def masks_of(volume, template, folder=None):
         """With a folder, by way of DICOM files and the RTSTRUCT."""
-        series = as_series(volume, folder) if folder else Series(volume, [], [])
-        template = (
-            settings.template(template) if isinstance(template, str) else template
-        )
-        result = pipeline.contour(series, template)
+        if isinstance(template, str):
+            template = settings.template(template)
         if folder:
-            return masks_in(write_rtstruct(result, Dialect()).content, series.geometry)
+            series = as_series(volume, folder)
+            encoded = contour_scan(series, template, settings, pipeline).encode(
+                Dialect()
+            )
+            return masks_in(encoded.content, series.geometry)
+        result = pipeline.contour(Case.of(volume), template)
         return {structure.name: structure.mask for structure in result.drawn}
 
     return masks_of

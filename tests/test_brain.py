@@ -64,9 +64,9 @@ def test_a_sagittal_t1_is_delivered_with_an_avoidance_zone(case, tmp_path):
         assert (
             dice(moved_to(found[name], case.volume.geometry), case.masks[name]) > least
         ), name
-    both = (found["Hippocampus_L"] | found["Hippocampus_R"]).dense()
+    both = (found["Hippocampus_L"] | found["Hippocampus_R"]).to_array()
     distance_mm = ndimage.distance_transform_edt(~both, volume.geometry.spacing_mm)
-    zone = found["Hippocampi_PRV05"].dense()
+    zone = found["Hippocampi_PRV05"].to_array()
     assert zone[distance_mm <= 5].all()
     assert not zone[distance_mm > 6].any()
     observations = dcmread(BytesIO(*tps.received)).RTROIObservationsSequence
@@ -124,10 +124,8 @@ def test_a_thigh_and_an_abdomen_are_held_for_their_anatomy(
 
 def test_a_head_recorded_back_to_front_or_without_its_base_is_held(contour, case):
     volume, grid = case.volume, case.volume.geometry
-    above = (
-        slice(case.masks["Hippocampus_L"].box[0].stop + 2, grid.shape[0]),
-        *grid.whole[1:],
-    )
+    lowest = case.masks["Hippocampus_L"].box.z.stop + 2
+    above = grid.whole.with_side(0, slice(lowest, grid.shape[0]))
     for wrong in (
         replace(volume, values_zyx=volume.values_zyx[:, ::-1, ::-1].copy()),
         replace(volume, values_zyx=volume.values_zyx[above], geometry=grid.crop(above)),

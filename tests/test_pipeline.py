@@ -98,7 +98,7 @@ def test_a_couch_a_mask_and_noise_change_little(contour, head):
         values, Geometry.regular(values.shape, head.geometry.spacing_mm), "CT"
     )
     bare = contour(roomy, "head-neck")
-    skin = bare["Body"].dense()
+    skin = bare["Body"].to_array()
     from_skin_mm = ndimage.distance_transform_edt(~skin, head.geometry.spacing_mm)
     painted = np.where((from_skin_mm > 1) & (from_skin_mm <= 3.5), 200, values)
     under_the_back = bare["Body"].box[1].stop
@@ -107,7 +107,7 @@ def test_a_couch_a_mask_and_noise_change_little(contour, head):
         np.float32
     )
     found = contour(replace(roomy, values_zyx=noisy), "head-neck")
-    assert not found["Body"].dense()[:, under_the_back:].any()
+    assert not found["Body"].to_array()[:, under_the_back:].any()
     assert dice(found["Body"], bare["Body"]) > 0.98
     assert min(dice(found[name], bare[name]) for name in bare) > 0.9
 
@@ -129,12 +129,12 @@ def test_derived_structures(contour, tmp_path):
     """
     found = contour(phantom(grid((30, 70, 90), (3, 2, 2))), template(tmp_path, lines))
     assert set(found) == {"Body", "PTV", "Rest_R"}
-    ptv = points(found["PTV"].geometry)[found["PTV"].dense()]
+    ptv = points(found["PTV"].geometry)[found["PTV"].to_array()]
     assert ptv[:, 0].min() == pytest.approx(30 - 14 - 30, abs=2)
     assert ptv[:, 2].min() == pytest.approx(6 - 14, abs=2)
     assert (
-        ndimage.distance_transform_edt(found["Body"].dense(), (99, 2, 2))[
-            found["PTV"].dense()
+        ndimage.distance_transform_edt(found["Body"].to_array(), (99, 2, 2))[
+            found["PTV"].to_array()
         ].min()
         > 6
     )

@@ -35,10 +35,7 @@ def find_body(volume: Volume) -> Mask:
         return tissue
     sheet = np.maximum(in_plane(grid, SHEET_RADIUS_MM), np.arange(3) != grid.axial_axis)
     # One voxel of room, so that only the image's own border is not an edge.
-    box = tuple(
-        slice(max(side.start - 1, 0), min(side.stop + 1, size))
-        for side, size in zip(tissue.box, grid.shape, strict=True)
-    )
+    box = tissue.box.grown(1).clipped_to(grid.shape)
     voxels = tissue.within(box)
     cores = Mask.of(grid, shrink(voxels, sheet), box)
     body = grow(

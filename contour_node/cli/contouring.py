@@ -1,13 +1,15 @@
 """Commands that contour without a configured node."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+import contour_node
 from contour_node.cli.options import OptionalConfig, complain, progress_bars
 from contour_node.errors import ContourNodeError
+from contour_node.files import require_writable
+from contour_node.memory import keep_freed_memory
 
 TemplateName = Annotated[str, typer.Option("--template", "-t", help="What to contour.")]
 SeriesChoice = Annotated[
@@ -17,54 +19,93 @@ SeriesChoice = Annotated[
 
 
 def contour(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Searched at every depth.")
+    images: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR|FILE",
+            help="A folder of DICOM files, searched at every depth, or a NIfTI image.",
+        ),
     ],
     template: TemplateName,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The RTSTRUCT to write.")
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            help="The RTSTRUCT to write. A name that ends in .nii.gz gets a label map.",
+        ),
     ],
     config: OptionalConfig = None,
     series: SeriesChoice = None,
+    modality: Annotated[
+        Literal["CT", "MR"] | None,
+        typer.Option(case_sensitive=False, help="What a NIfTI image shows."),
+    ] = None,
+    masks: Annotated[
+        bool,
+        typer.Option(
+            "--masks",
+            help="Make the output a folder, with a NIfTI mask for each structure. "
+            "For a NIfTI image, an output without a suffix is such a folder anyway.",
+        ),
+    ] = False,
     preview: Annotated[
-        Path | None, typer.Option(help="Also write an overlay picture.")
+        Path | None,
+        typer.Option(help="Also write an overlay picture."),
     ] = None,
 ) -> None:
-    """Contour one series from a folder."""
-    from contour_node.config.commissioning import commissioning_status
-    from contour_node.config.settings import load_settings
-    from contour_node.dicom.folder import choose_series
-    from contour_node.dicom.rtstruct_writer import write_rtstruct
-    from contour_node.dicom.series import assemble_series
-    from contour_node.dicom.structure_set import Dialect
-    from contour_node.pipeline import Pipeline
+    """Contour one DICOM series or NIfTI image."""
+    from contour_node.api.contouring import is_nifti_file
+    from contour_node.contouring import NIFTI_HAS_NO_RTSTRUCT
+    from contour_node.nifti.reader import is_nifti_name
 
-    settings = load_settings(config)
-    chosen, images = settings.template(template), choose_series(folder, series)
-    for path in filter(None, (output, preview)):
-        if not path.absolute().parent.is_dir() or path.is_dir():
-            raise ContourNodeError(
-                f"Cannot write {path}: name a file in a folder that exists."
-            )
-        if path.exists() and any(path.samefile(image.path) for image in images):
-            raise ContourNodeError(f"{path} is one of the images: choose another name.")
-    scan = assemble_series(images, settings.node.accept_lossy)
-    with progress_bars() as report:
-        result = Pipeline(settings.models, settings.node.device, report).contour(
-            scan, chosen
-        )
-    result = replace(result, commissioning=commissioning_status(chosen, settings))
-    content = write_rtstruct(result, Dialect()).content
+    keep_freed_memory()
+    is_from_nifti = is_nifti_file(images)
+    is_like_a_folder = output.is_dir() or not output.suffix
+    as_masks = masks or (is_from_nifti and is_like_a_folder)
+    is_label_map = is_nifti_name(output) and not as_masks
+    # A slip in a name should show now, and not after minutes of work.
+    if is_from_nifti and not (as_masks or is_label_map):
+        raise ContourNodeError(NIFTI_HAS_NO_RTSTRUCT)
+    if not as_masks:
+        require_writable(output)
     if preview:
-        from contour_node.evaluation.overlay import save_overlay
+        require_writable(preview)
 
-        save_overlay(scan.volume, content, preview)
-    output.write_bytes(content)
-    for structure in result.drawn:
-        print(f"{structure.name:<16} {structure.mask.volume_cc:9.1f} cc")
+    with progress_bars() as progress:
+        result = contour_node.contour(
+            images,
+            template,
+            config=config,
+            series=series,
+            modality=modality,
+            progress=progress,
+        )
+    if preview:
+        result.save_overlay(preview)
+    if as_masks:
+        result.save_masks(output)
+    else:
+        result.save(output)
+
+    _print_structures(result, is_label_map)
+    print(f"Wrote {output}")
+
+
+def _print_structures(result: "contour_node.ContourResult", is_label_map: bool) -> None:
+    for number, structure in enumerate(result.values(), start=1):
+        if not structure.mask:
+            continue
+        line = f"{structure.name:<16} {structure.volume_cc:9.1f} cc"
+        if is_label_map:
+            line += f"  label {number}"
+        print(line)
+    if is_label_map and len(result) > 1:
+        print(
+            "Where structures overlap, the smaller one shows. --masks keeps each whole."
+        )
     for warning in result.warnings:
         complain(f"Check: {warning}.")
-    print(f"Wrote {output}")
 
 
 def demo(
@@ -77,7 +118,8 @@ def demo(
         typer.Option("--template", "-t", help="Else head-neck, or failing that body."),
     ] = None,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="For the results.")
+        Path,
+        typer.Option("--output", "-o", help="For the results."),
     ] = Path("demo"),
     series: SeriesChoice = None,
 ) -> None:

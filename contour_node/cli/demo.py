@@ -9,16 +9,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO, TypeVar
 
-from contour_node import module_command
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import load_settings
 from contour_node.dicom.export import write_series
-from contour_node.dicom.folder import choose_series
+from contour_node.dicom.folder import Listing, choose_series
+from contour_node.dicom.instance import Instance
+from contour_node.dicom.rtstruct_reader import read_rois
 from contour_node.dicom.series import assemble_series
 from contour_node.errors import ContourNodeError
-from contour_node.evaluation.overlay import save_overlay
+from contour_node.installation import module_command
 from contour_node.network.dimse import client
 from contour_node.network.dimse.stand_in import LOOPBACK, StandIn, free_port
+from contour_node.overlay import save_overlay
 from contour_node.qa.synthetic import average_head
 from contour_node.store.audit import parse_line
 from contour_node.store.audit_file import LOG_FILE
@@ -47,7 +49,7 @@ def run_demo(
     folder: Path | None, series: str | None, template: str | None, output: Path
 ) -> None:
     """A series of unknown anatomy that a head model holds is sent again for its outline."""
-    images = choose_series(folder, series) if folder else []
+    images = choose_series(Listing.at(folder), series) if folder else []
     head = "brain-mr" if images and images[0].text("Modality") == "MR" else "head-neck"
     names = [template] if template else [head, "body"] if folder else [head]
     routes = {
@@ -61,7 +63,7 @@ def run_demo(
             write_series(
                 average_head(), folder, PatientName="Average^Head", PatientID="DEMO"
             )
-            images = choose_series(folder, series)
+            images = choose_series(Listing.at(folder), series)
         with _temporary_node(scratch, tps.port, routes) as (process, port, audit):
             for title, name in routes.items():
                 node = PeerKeys(ae_title=title, host=LOOPBACK, port=port, tls=False)
@@ -81,9 +83,8 @@ def run_demo(
                 )
         output.mkdir(parents=True, exist_ok=True)
         (output / "rtstruct.dcm").write_bytes(tps.received[0])
-        save_overlay(
-            assemble_series(images).volume, tps.received[0], output / "overlay.png"
-        )
+        rois = read_rois(Instance.read(tps.received[0]).header)
+        save_overlay(assemble_series(images).volume, rois, output / "overlay.png")
     print(
         f"The planning system received {output / 'rtstruct.dcm'}; see {output / 'overlay.png'}"
     )

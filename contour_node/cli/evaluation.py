@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import contour_node
 from contour_node.cli.contouring import TemplateName
 from contour_node.cli.options import (
     AsJson,
@@ -14,13 +15,26 @@ from contour_node.cli.options import (
     complain,
     operator,
     print_rows,
+    progress_bars,
 )
 from contour_node.errors import ContourNodeError
+from contour_node.memory import keep_freed_memory
 
 if TYPE_CHECKING:
-    from contour_node.config.settings import Settings
-    from contour_node.evaluation.cohorts import Cohort
-    from contour_node.evaluation.comparison import Options
+    from contour_node.evaluation.cohorts import Evaluation
+
+
+def _checked_metrics(metrics: list[str] | None) -> list[str] | None:
+    """A misspelt metric is wrong usage, which has an exit status of its own."""
+    from contour_node.evaluation.dvh import parse_metric
+
+    try:
+        for metric in metrics or ():
+            parse_metric(metric)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    return metrics
+
 
 Tolerance = Annotated[
     float, typer.Option(min=0, help="In mm, for surface Dice and added path.")
@@ -30,7 +44,10 @@ CommonSlices = Annotated[
     typer.Option(metavar="NAME", help="Compare it only where both are drawn."),
 ]
 Metrics = Annotated[
-    list[str] | None, typer.Option(help="A further dose metric: D98%, D2cc, V20Gy.")
+    list[str] | None,
+    typer.Option(
+        callback=_checked_metrics, help="A further dose metric: D98%, D2cc, V20Gy."
+    ),
 ]
 Constraints = Annotated[
     Path | None, typer.Option(help="An INI file with [constraints].")
@@ -61,22 +78,22 @@ def evaluate(
     config: OptionalConfig = None,
 ) -> None:
     """Compare automatic contours with a reference."""
-    from contour_node.config.settings import load_settings
-    from contour_node.evaluation.cohorts import evaluate_files
-    from contour_node.evaluation.reports import cohort_report
-
-    options = _options(
-        load_settings(config), metric, constraints, tolerance, common_slices
-    )
-    cohort = evaluate_files(auto, reference, images, dose, options)
-    if html:
-        html.write_text(
-            cohort_report(
-                "Contour evaluation", cohort.comparisons, options, cohort.notes
-            ),
-            "utf-8",
+    with progress_bars() as progress:
+        evaluation = contour_node.evaluate(
+            auto,
+            reference,
+            images=images,
+            dose=dose,
+            tolerance_mm=tolerance,
+            common_slices=common_slices or (),
+            metrics=metric or (),
+            constraints=constraints,
+            config=config,
+            progress=progress,
         )
-    _show(cohort, csv, as_json)
+    if html:
+        evaluation.save_report(html)
+    _show(evaluation, csv, as_json)
 
 
 def commission(
@@ -96,40 +113,25 @@ def commission(
     config: OptionalConfig = None,
 ) -> None:
     """Run a template on approved cases, and write a report to sign."""
-    from contour_node.config.commissioning import identity, record_commissioning
     from contour_node.config.settings import load_settings
-    from contour_node.evaluation.cohorts import evaluate_template
-    from contour_node.evaluation.reports import cohort_report
+    from contour_node.evaluation.comparison import Options
+    from contour_node.qa import commissioning
 
+    keep_freed_memory()
     settings = load_settings(config)
-    chosen, options = (
-        settings.template(template),
-        _options(settings, metric, constraints, tolerance, common_slices),
+    chosen = settings.template(template)
+    options = Options.checked(
+        aliases=settings.aliases,
+        tolerance_mm=tolerance,
+        common_slices=common_slices or (),
+        dose_metrics=metric or (),
+        constraints_file=constraints,
     )
-    if not output.absolute().parent.is_dir():
-        raise ContourNodeError(
-            f"Cannot write {output}: name a file in a folder that exists."
+    with progress_bars() as progress:
+        evaluation = commissioning.commission(
+            folder, chosen, settings, options, output, operator(), progress
         )
-    cohort = evaluate_template(folder, chosen, settings, options)
-    if not any(each.auto_structure for each in cohort.comparisons):
-        raise ContourNodeError(
-            "\n".join([f"Nothing of {chosen.name} could be compared.", *cohort.notes])
-        )
-    title, expected = (
-        f"Commissioning of {chosen.name}",
-        [entry.name for entry in chosen.sent],
-    )
-    report = cohort_report(
-        title,
-        cohort.comparisons,
-        options,
-        cohort.notes,
-        expected,
-        identity(chosen, settings),
-    )
-    output.write_text(report, "utf-8")
-    record_commissioning(chosen, settings, operator())
-    _show(cohort, csv, as_json)
+    _show(evaluation, csv, as_json)
 
 
 def dvh(
@@ -142,41 +144,22 @@ def dvh(
     config: OptionalConfig = None,
 ) -> None:
     """Dose-volume figures for each structure."""
-    from contour_node.config.settings import load_settings
-    from contour_node.dicom.dose import read_dose
-    from contour_node.evaluation.drawings import Canvas, Drawing
-    from contour_node.evaluation.dvh import dvh_of
     from contour_node.evaluation.reports import write_csv
 
-    options = _options(load_settings(config), metric, constraints)
-    drawing, grid = Drawing.read(structures), read_dose(dose)
-    options.require_known_constraints(list(drawing.rois))
-    canvas, rows = Canvas([drawing]), list[dict[str, Any]]()
-    for name in drawing.rois:
-        if own := dvh_of(drawing, name, grid, canvas):
-            failed = "; ".join(
-                c.text for c in options.constraints_on(name) if not c.is_met(own)
-            )
-            figures = own.summary(list(options.dose_metrics)) | {
-                "outside_dose_cc": own.outside_cc
-            }
-            rows.append(
-                {
-                    "structure": name,
-                    "volume_cc": own.volume_cc,
-                    **figures,
-                    "fails": failed,
-                }
-            )
+    table = contour_node.dvh(
+        structures,
+        dose,
+        metrics=metric or (),
+        constraints=constraints,
+        config=config,
+    )
+    rows = table.rows()
     if csv:
         write_csv(rows, csv)
-    print_rows(rows, rows[0] if rows else (), as_json)
-    measured = [row["structure"] for row in rows]
-    for name in options.constraints:
-        if not options.is_among(name, measured):
-            complain(
-                f"The constraints on {name} were NOT TESTED: it is not drawn here."
-            )
+    columns = list(rows[0]) if rows else []
+    print_rows(rows, columns, as_json)
+    for warning in table.warnings:
+        complain(warning)
 
 
 def observers(
@@ -228,37 +211,12 @@ def observers(
     )
 
 
-def _options(
-    settings: Settings,
-    metrics: list[str] | None,
-    constraints: Path | None,
-    tolerance: float = 0,
-    common_slices: list[str] | None = None,
-) -> Options:
-    from contour_node.evaluation.comparison import Options
-    from contour_node.evaluation.dvh import parse_metric, read_constraints
-
-    try:
-        list(map(parse_metric, metrics or ()))
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--metric") from error
-    limits = read_constraints(constraints) if constraints else {}
-    return Options(
-        settings.aliases,
-        tolerance,
-        tuple(common_slices or ()),
-        tuple(metrics or ()),
-        limits,
-    )
-
-
-def _show(cohort: Cohort, csv: Path | None, as_json: bool) -> None:
+def _show(cohort: Evaluation, csv: Path | None, as_json: bool) -> None:
     from contour_node.evaluation import statistics
-    from contour_node.evaluation.reports import write_csv
 
-    rows = [comparison.row() for comparison in cohort.comparisons]
+    rows = cohort.rows()
     if csv:
-        write_csv(rows, csv)
+        cohort.save_csv(csv)
     columns = ["structure", "auto_structure", *statistics.GEOMETRIC]
     columns += [
         key
@@ -272,5 +230,5 @@ def _show(cohort: Cohort, csv: Path | None, as_json: bool) -> None:
         ]
         columns = ["structure", "cases", "missed", *statistics.GEOMETRIC]
     print_rows(rows, columns, as_json)
-    for note in cohort.notes:
+    for note in cohort.warnings:
         complain(note)

@@ -2,7 +2,6 @@
 
 import sys
 import traceback
-import warnings
 from typing import Annotated
 
 import typer
@@ -22,6 +21,7 @@ from contour_node.cli import (
     training,
 )
 from contour_node.cli.options import complain
+from contour_node.dicom.quiet import ignore_dicom_warnings
 from contour_node.errors import REFUSED, ContourNodeError
 
 INTERNAL_ERROR = 70
@@ -70,8 +70,7 @@ def _options(
 
 
 def main() -> None:
-    # Its warnings quote values from the images, names among them.
-    warnings.filterwarnings("ignore", module=r"(pydicom|highdicom)\b")
+    ignore_dicom_warnings()
     try:
         app(prog_name="contour-node")
     except (ContourNodeError, OSError) as error:

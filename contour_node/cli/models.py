@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from contour_node.cli.options import AsJson, OptionalConfig, print_fields, print_rows
+from contour_node.core.modality import Modality
 from contour_node.errors import ContourNodeError
 
 app = typer.Typer(no_args_is_help=True, help="List, install, import and remove models.")
@@ -125,7 +126,9 @@ def import_model(
         raise ContourNodeError(
             f"There is a model or template {name} already: choose another name."
         )
-    options = ImportOptions(name, profile, orientation, modality)
+    options = ImportOptions(
+        name, profile, orientation, Modality(modality) if modality else None
+    )
     save_model(target, *convert(find_results(folder), options))
     print_fields(settings.models.describe(name))
 
@@ -142,7 +145,7 @@ def remove(name: str, config: OptionalConfig = None) -> None:
     for route in settings.routes:
         template = settings.find_template(route.keys.template)
         if not isinstance(template, str) and name in settings.models.needed_by(
-            template.labels_by_model()
+            template.model_names
         ):
             raise ContourNodeError(
                 f"[route:{route.name}] needs {name}: change the route first."

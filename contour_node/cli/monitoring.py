@@ -13,6 +13,7 @@ from contour_node.cli.alerts import print_alerts
 from contour_node.cli.options import AsJson, Config, complain, print_fields, print_rows
 from contour_node.cli.queue import NeverStartedError, existing_store
 from contour_node.errors import ContourNodeError
+from contour_node.memory import keep_freed_memory
 
 
 def status(config: Config, as_json: AsJson = False) -> None:
@@ -137,6 +138,7 @@ def constancy(
     from contour_node.qa.constancy import check_constancy
 
     settings, owner = load_settings(config), f"{operator()}@{socket.gethostname()}"
+    keep_freed_memory()
     pipeline = Pipeline(settings.models, settings.node.device)
     if problem := check_constancy(
         settings, existing_store(config), pipeline, owner, accept

@@ -12,6 +12,7 @@ from contour_node.cli.alerts import print_alerts
 from contour_node.cli.options import Config, complain
 from contour_node.cli.queue import existing_store
 from contour_node.errors import REFUSED, ContourNodeError
+from contour_node.memory import keep_freed_memory
 
 
 def serve(
@@ -30,6 +31,8 @@ def serve(
     if role is None:
         supervise(load_settings(config, to_serve=True), config)
         return
+    if role == "worker":
+        keep_freed_memory()
     given = None
     if settings_on_stdin:
         given = load_settings(config, to_serve=True, texts=json.load(sys.stdin))

@@ -80,13 +80,18 @@ def send(
 ) -> None:
     """Push a folder's CT and MR series to the running node."""
     from contour_node.config.settings import load_settings
-    from contour_node.dicom.folder import choose_series, dicom_files, group_series
+    from contour_node.dicom.folder import (
+        Listing,
+        choose_series,
+        dicom_files,
+        group_series,
+    )
     from contour_node.network.dimse import client
     from contour_node.network.dimse.admission import local_title
 
     settings = load_settings(config)
     found = (
-        [choose_series(folder, series)]
+        [choose_series(Listing.at(folder), series)]
         if series
         else list(group_series(dicom_files(folder)).values())
     )

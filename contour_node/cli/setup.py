@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from contour_node import BUNDLED
 from contour_node.cli.options import Config, operator
 from contour_node.errors import ContourNodeError
+from contour_node.installation import BUNDLED
 
 user = typer.Typer(no_args_is_help=True, help="Say who may log in to the console.")
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from contour_node.cli.options import OptionalConfig, printable
+from contour_node.memory import keep_freed_memory
 
 
 def train(
@@ -75,6 +76,7 @@ def train(
             sep="\n",
         )
         return
+    keep_freed_memory()
     run = Run(
         name=name.lower(),
         version=version,

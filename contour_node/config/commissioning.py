@@ -8,8 +8,8 @@ from pathlib import Path
 
 from contour_node import __version__
 from contour_node.config.settings import Settings
-from contour_node.config.templates import Template
 from contour_node.models.installed import MANIFEST_FILE
+from contour_node.templates.template import Template
 
 UNCOMMISSIONED = "UNCOMMISSIONED"
 
@@ -26,7 +26,7 @@ def identity(template: Template, settings: Settings) -> dict[str, str]:
             repr((template.modality, entries)).encode()
         ),
     }
-    for name in sorted(settings.models.needed_by(template.labels_by_model())):
+    for name in sorted(settings.models.needed_by(template.model_names)):
         model = settings.models.get(name)
         digests[f"weights of {name}"] = model.manifest.weights_sha256
         digests[f"manifest of {name}"] = _digest(

@@ -6,8 +6,9 @@ import ipaddress
 from typing import TYPE_CHECKING
 
 from contour_node.config.ini import Section, split_list, suggest
-from contour_node.config.templates import Template, label_problems, missing_models
-from contour_node.dicom.structure_set import Dialect
+from contour_node.config.templates import label_problems, missing_models
+from contour_node.dicom.dialect import Dialect
+from contour_node.templates.template import Template
 
 if TYPE_CHECKING:
     from contour_node.config.settings import Settings
@@ -67,8 +68,7 @@ def check_route(
     if isinstance(template, str):
         section.complain("template", template)
         return
-    for entry, problem in label_problems(template, settings.models):
-        (entry.section or section).complain(entry.key, problem)
+    section.mistakes.extend(label_problems(template, settings.models))
     if problem := missing_models(template, settings.models):
         section.complain("template", problem)
     modalities = {"CT", "MR"} & set(split_list(given.get("modality", "").upper()))

@@ -29,9 +29,17 @@ class Section:
     def complain(self, key: str, problem: str) -> None:
         self.mistakes.append(self.wording(key, problem))
 
+    @property
+    def location(self) -> str:
+        """The file and the header, with which each message about it begins."""
+        if self.name:
+            return f"{self.file}: [{self.kind}:{self.name}]"
+        return f"{self.file}: [{self.kind}]"
+
     def wording(self, key: str, problem: str) -> str:
-        header = f"[{self.kind}:{self.name}]" if self.name else f"[{self.kind}]"
-        return f"{self.file}: {header}{f' {key}' if key else ''}: {problem}"
+        if key:
+            return f"{self.location} {key}: {problem}"
+        return f"{self.location}: {problem}"
 
     def refuse_hidden_item(self, key: str, is_item: Callable[[str], object]) -> None:
         """People also separate a list with semicolons, and the rest of it would be lost."""

@@ -9,7 +9,7 @@ from pydicom.datadict import dictionary_VR, keyword_dict
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import RouteKeys, read_keys
-from contour_node.dicom.image import Image, text_of
+from contour_node.dicom.instance import Instance, text_of
 
 _REFORMAT_TYPES = {"REFORMATTED", "MPR", "MIP", "MINIP", "VRT"}
 _MIN_AXIAL_COSINE = 0.7  # gantries tilt by 30 degrees at most
@@ -21,7 +21,7 @@ class Candidate:
 
     called_ae: str
     calling_ae: str
-    image: Image  # not a localizer, unless the series has nothing else
+    image: Instance  # not a localizer, unless the series has nothing else
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Route:
         for key, value in (
             ("called_ae", series.called_ae),
             ("calling_ae", series.calling_ae),
-            ("modality", series.image.modality),
+            ("modality", series.image.modality or ""),
         ):
             wanted = getattr(self.keys, key)
             if wanted and value.upper() not in map(str.upper, wanted):
@@ -92,7 +92,7 @@ def _matches(header: Dataset, keyword: str, patterns: list[str]) -> bool:
     )
 
 
-def _is_ct_reformat(image: Image) -> bool:
+def _is_ct_reformat(image: Instance) -> bool:
     if image.modality != "CT":
         return False
     if _REFORMAT_TYPES & set(

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from contour_node.config.ini import Section, split_list, suggest
+from contour_node.core.modality import Modality
 
 
 def ae_title(text: str) -> str:
@@ -63,7 +64,7 @@ Host = Annotated[str, AfterValidator(_host)]
 Email = Annotated[str, Field(pattern=r"^[!-~]+@[\w.-]+$")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Name = Annotated[str, Lower]
-Modality = Annotated[Literal["CT", "MR"], BeforeValidator(str.upper)]
+AnyCaseModality = Annotated[Modality, BeforeValidator(str.upper)]
 FilePath = Annotated[Path, BeforeValidator(_filled)]
 
 
@@ -194,7 +195,7 @@ class RouteKeys(Keys):
     calling_ae: Annotated[tuple[AeTitle, ...], Several] = Field(
         (), description="Titles of the sender; any if left out."
     )
-    modality: Annotated[tuple[Modality, ...], Several] = Field(
+    modality: Annotated[tuple[AnyCaseModality, ...], Several] = Field(
         (), description="CT, MR or both; both if left out."
     )
     reformats: bool = Field(False, description="Also take CT reformats.")
@@ -208,7 +209,9 @@ class RouteKeys(Keys):
 
 
 class TemplateKeys(Keys):
-    modality: Modality | None = Field(None, description="CT or MR; both if left out.")
+    modality: AnyCaseModality | None = Field(
+        None, description="CT or MR; both if left out."
+    )
     extends: Annotated[tuple[Name, ...], Several] = Field(
         (), description="Templates whose structures come first."
     )

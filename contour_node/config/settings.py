@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contour_node import BUNDLED
 from contour_node.config.comments import check_comments
 from contour_node.config.consistency import check_access, check_route
 from contour_node.config.ini import Section, Texts, read_sections, split_list, suggest
@@ -20,18 +19,19 @@ from contour_node.config.sections import (
     read_keys,
 )
 from contour_node.config.templates import (
-    Template,
     label_problems,
     missing_models,
     read_template,
     template_of_models,
 )
-from contour_node.dicom.structure_set import Dialect
+from contour_node.dicom.dialect import Dialect
 from contour_node.errors import ConfigError
+from contour_node.installation import BUNDLED
 from contour_node.models.catalogue import members
 from contour_node.models.installed import Models
 from contour_node.structures.aliases import Aliases
 from contour_node.structures.names import require_valid_name, side_of
+from contour_node.templates.template import Template
 
 _SINGLE_KINDS = ("node", "aliases", "alerts", "console")
 _NEED_RESTART = (
@@ -114,11 +114,7 @@ class Settings:
         template = self.find_template(name.lower())
         if isinstance(template, str):
             raise ConfigError([template])
-        mistakes = [
-            e.section.wording(e.key, why)
-            for e, why in label_problems(template, self.models)
-            if e.section
-        ]
+        mistakes = list(label_problems(template, self.models))
         if mistakes := mistakes or list(
             filter(None, [missing_models(template, self.models)])
         ):

@@ -1,69 +1,18 @@
 """Templates: which structures to draw, from what, and how they are shown."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import TemplateKeys, read_keys
+from contour_node.core.modality import Modality
 from contour_node.models.catalogue import catalogue
 from contour_node.models.installed import Models
 from contour_node.structures.names import require_valid_name, side_of
-from contour_node.structures.nomenclature import Check, Color, RoiType, Term, term_for
-from contour_node.templates.formulas import Expression, Name, names_in, parse
-
-IMAGE = "image"
-IMAGE_LABELS = {
-    "Body": ("CT", "MR"),
-    "Lung_L": ("CT",),
-    "Lung_R": ("CT",),
-    "Bone": ("CT",),
-}
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    expression: Expression
-    term: Term
-    section: Section | None = None
-    is_sent: bool = True
-    skipped_checks: frozenset[Check] = frozenset()
-
-    @property
-    def key(self) -> str:
-        return f"{'structure' if self.is_sent else 'helper'}.{self.name}"
-
-
-@dataclass(frozen=True)
-class Template:
-    name: str
-    modality: str | None
-    entries: dict[
-        str, Entry
-    ]  # by name in lower case, each after those that it is made from
-
-    @property
-    def sent(self) -> list[Entry]:
-        return [entry for entry in self.entries.values() if entry.is_sent]
-
-    def leaves(self, entry: Entry) -> list[Name]:
-        """The model and image labels that an entry comes down to."""
-        names, found = list(names_in(entry.expression)), dict[Name, None]()
-        while names:
-            if (name := names.pop()) not in found:
-                found[name] = None
-                if not name.source and name.label.lower() in self.entries:
-                    names += names_in(self.entries[name.label.lower()].expression)
-        return [name for name in found if name.source]
-
-    def labels_by_model(self) -> dict[str, set[str]]:
-        wanted: dict[str, set[str]] = {}
-        for entry in self.sent:
-            for name in self.leaves(entry):
-                if name.source != IMAGE:
-                    wanted.setdefault(name.source, set()).add(name.label.lower())
-        return wanted
+from contour_node.structures.nomenclature import Check, Color, RoiType, term_for
+from contour_node.templates.formulas import Name, names_in, parse
+from contour_node.templates.template import IMAGE, IMAGE_LABELS, Entry, Template
 
 
 def template_of_models(name: str, parts: list[str], models: Models) -> Template:
@@ -91,7 +40,7 @@ def read_template(section: Section, earlier: dict[str, Template]) -> Template:
             "", "the name goes into DICOM, so keep it to ASCII without backslashes."
         )
     keys = read_keys(section, TemplateKeys) or TemplateKeys.model_validate({})
-    modality: str | None = keys.modality
+    modality = keys.modality
     entries: dict[str, Entry] = {}
     for parent in keys.extends:
         if parent in earlier:
@@ -118,9 +67,7 @@ def read_template(section: Section, earlier: dict[str, Template]) -> Template:
 def missing_models(template: Template, models: Models) -> str:
     """What to do about them; empty if none is missing."""
     missing = [
-        n
-        for n in models.needed_by(template.labels_by_model())
-        if n not in models.folders()
+        n for n in models.needed_by(template.model_names) if n not in models.folders()
     ]
     return (
         f"{template.name} needs a model: {models.advice_for(missing)}"
@@ -129,29 +76,32 @@ def missing_models(template: Template, models: Models) -> str:
     )
 
 
-def label_problems(template: Template, models: Models) -> Iterator[tuple[Entry, str]]:
+def label_problems(template: Template, models: Models) -> Iterator[str]:
     """Each label that its model, or the image rules, do not provide."""
     known = {IMAGE, *models.folders(), *catalogue()}
     for entry in template.entries.values():
-        for name in names_in(entry.expression) if entry.section else ():
-            if name.source in known and (
+        for name in names_in(entry.expression) if entry.location else ():
+            if name.provider in known and (
                 why := _source_problem(name, template.modality, models)
             ):
-                yield entry, why
+                yield f"{entry.location} {entry.key}: {why}"
 
 
-def _source_problem(name: Name, modality: str | None, models: Models) -> str:
+def _source_problem(name: Name, modality: Modality | None, models: Models) -> str:
     offered = IMAGE_LABELS
-    if name.source != IMAGE:
-        description = models.describe(name.source)
+    if name.provider != IMAGE:
+        description = models.describe(name.provider)
         offered = dict.fromkeys(description["labels"], (description["modality"],))
     modalities = {label.lower(): each for label, each in offered.items()}.get(
         name.label.lower()
     )
     if modalities is None:
-        return f"{name.source} has no {name.label}; {suggest(name.label, offered)}"
+        return f"{name.provider} has no {name.label}; {suggest(name.label, offered)}"
     if modality and modality not in modalities:
-        return f"{name.source}:{name.label} is for {modalities[0]}, and the template for {modality}."
+        return (
+            f"{name.provider}:{name.label} is for {modalities[0]}, "
+            f"and the template for {modality}."
+        )
     return ""
 
 
@@ -159,7 +109,11 @@ def _own_entries(section: Section) -> Iterator[Entry]:
     helpers = section.dotted("helper")
     for name, text in section.dotted("structure", "helper").items():
         entry = Entry(
-            name, Name("Body", IMAGE), term_for(name), section, name not in helpers
+            name,
+            Name("Body", IMAGE),
+            term_for(name),
+            section.location,
+            name not in helpers,
         )
         try:
             if entry.is_sent:
@@ -227,7 +181,7 @@ def _in_order(section: Section, entries: dict[str, Entry]) -> dict[str, Entry]:
     def place(entry: Entry) -> None:
         begun.add(entry.name.lower())
         for name in (
-            each.label for each in names_in(entry.expression) if not each.source
+            each.label for each in names_in(entry.expression) if not each.provider
         ):
             if name.lower() not in entries:
                 hint = suggest(name, [each.name for each in entries.values()])

@@ -20,7 +20,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from contour_node.config.settings import Settings
 from contour_node.console.access import require_login
 from contour_node.console.metrics import prometheus_text
-from contour_node.console.viewer import WINDOWS_HU, viewer_for
+from contour_node.console.viewer import viewer_for
+from contour_node.core.display import CT_WINDOWS_HU
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.qa.drift import control_charts
 from contour_node.qa.reviews import charts_and_alerts
@@ -83,7 +84,7 @@ class _Pages:
             abort(404)
         self._note_seen("job", [job_id])
         return render_template(
-            "job.html", job=story, windows=WINDOWS_HU, **self._slice_values(job_id)
+            "job.html", job=story, windows=CT_WINDOWS_HU, **self._slice_values(job_id)
         )
 
     def slice(self, job_id: int) -> ResponseReturnValue:
@@ -150,7 +151,7 @@ class _Pages:
                 len(viewer.frames) - 1,
             )
             picture = viewer.picture(
-                z, window if window in WINDOWS_HU else next(iter(WINDOWS_HU))
+                z, window if window in CT_WINDOWS_HU else next(iter(CT_WINDOWS_HU))
             )
         except HoldError:
             return {

@@ -11,18 +11,12 @@ import numpy as np
 import PIL.Image
 from pydicom import dcmread
 
+from contour_node.core.display import display_window
 from contour_node.core.geometry import Geometry
-from contour_node.dicom.image import Frame, Image
+from contour_node.dicom.instance import Frame, Instance
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.rtstruct_reader import read_rois
 from contour_node.dicom.stack import stack_frames
-
-WINDOWS_HU = {
-    "soft tissue": (-160, 240),
-    "bone": (-450, 1050),
-    "lung": (-1350, 150),
-    "brain": (0, 80),
-}
 
 
 @dataclass(frozen=True)
@@ -52,12 +46,8 @@ class Viewer:
         values = next(
             islice(decode(frame.image, frame.image.frames()), frame.index, None)
         )
-        is_ct = frame.image.modality == "CT"
-        low, high = (
-            WINDOWS_HU[window]
-            if is_ct
-            else (0, max(float(np.percentile(values, 99.5)), 1))
-        )
+        assert frame.image.modality, "a frame belongs to a CT or MR image"
+        low, high = display_window(values, frame.image.modality, window)
         grey, file = (
             np.interp(values, (low, high), (0, 255)).astype(np.uint8),
             BytesIO(),
@@ -69,7 +59,7 @@ class Viewer:
 @lru_cache(maxsize=4)
 def viewer_for(images: tuple[Path, ...], rtstruct: Path | None) -> Viewer:
     """Raises HoldError where the images are not one volume."""
-    slices = [image for image in map(Image.read, images) if not image.is_localizer]
+    slices = [image for image in map(Instance.read, images) if not image.is_localizer]
     unordered = [frame for image in slices for frame in image.frames()]
     frames, geometry = stack_frames(unordered, trust_count=True)
     outlines: dict[int, list[Outline]] = {}

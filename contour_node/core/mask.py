@@ -1,4 +1,4 @@
-"""A structure's voxels, kept only inside their bounding box so that many structures fit."""
+"""The voxels of one structure."""
 
 from __future__ import annotations
 
@@ -8,41 +8,41 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from contour_node.core.geometry import Box, Floats, Geometry
+from contour_node.core.box import Box
+from contour_node.core.geometry import Floats, Geometry
 
 Bools = NDArray[np.bool_]
 
-_NOWHERE: Box = (slice(0, 0),) * 3
+_MM3_PER_CC = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """Build one with `of` or `empty`, which keep the box tight."""
+    """A set of voxels on a grid. An empty mask is false.
+
+    Only the bounding box is stored, so that a hundred structures fit in memory.
+    Build a mask with `of` or `empty`, which keep that box tight.
+    """
 
     geometry: Geometry
     box: Box
-    voxels_zyx: Bools
+    voxels_zyx: Bools  # of the box
 
     @classmethod
     def empty(cls, geometry: Geometry) -> Mask:
-        return cls(geometry, _NOWHERE, np.zeros((0, 0, 0), dtype=bool))
+        box = Box.of_shape((0, 0, 0))
+        return cls(geometry, box, np.zeros(box.shape, dtype=bool))
 
     @classmethod
     def of(cls, geometry: Geometry, voxels_zyx: Bools, box: Box | None = None) -> Mask:
-        """From the voxels of the whole grid, or of a box in it."""
-        shadow_yx = np.asarray(voxels_zyx.any(axis=0))
-        if not shadow_yx.any():
+        """Make a mask from the voxels of the whole grid, or of a box in it."""
+        tight = _bounding_box(voxels_zyx)
+        if tight is None:
             return cls.empty(geometry)
-        profiles = (
-            voxels_zyx.any(axis=(1, 2)),
-            shadow_yx.any(axis=1),
-            shadow_yx.any(axis=0),
-        )
-        tight = tuple(
-            slice(int(at[0]), int(at[-1]) + 1) for at in map(np.flatnonzero, profiles)
-        )
-        starts = [side.start for side in box or geometry.whole]
-        return cls(geometry, shifted(tight, starts), voxels_zyx[tight].copy())
+        voxels_zyx = voxels_zyx[tight].copy()
+        if box is not None:
+            tight = tight.shifted(box.starts)
+        return cls(geometry, tight, voxels_zyx)
 
     def __bool__(self) -> bool:
         return self.voxels_zyx.size > 0
@@ -52,89 +52,96 @@ class Mask:
 
     def __and__(self, other: Mask) -> Mask:
         _require_on(self.geometry, other)
-        return self.changed(lambda voxels: voxels & other.within(self.box))
+        others = other.within(self.box)
+        return self.changed(lambda voxels: voxels & others)
 
     def __sub__(self, other: Mask) -> Mask:
         _require_on(self.geometry, other)
-        return self.changed(lambda voxels: voxels & ~other.within(self.box))
+        others = other.within(self.box)
+        return self.changed(lambda voxels: voxels & ~others)
 
     def same_as(self, other: Mask) -> bool:
         _require_on(self.geometry, other)
-        return self.box == other.box and np.array_equal(
-            self.voxels_zyx, other.voxels_zyx
-        )
+        if self.box != other.box:
+            return False
+        return np.array_equal(self.voxels_zyx, other.voxels_zyx)
 
     def changed(self, change: Callable[[Bools], Bools]) -> Mask:
-        """Apply a change that needs no room outside the box."""
-        return (
-            Mask.of(self.geometry, change(self.voxels_zyx), self.box) if self else self
-        )
+        """Apply a change that needs no room outside the bounding box."""
+        if not self:
+            return self
+        return Mask.of(self.geometry, change(self.voxels_zyx), self.box)
 
     def within(self, box: Box) -> Bools:
         """The voxels of any box, which may reach beyond the grid."""
-        voxels = np.zeros([side.stop - side.start for side in box], dtype=bool)
-        if shared := overlap(self.box, box):
-            source = shifted(shared, [-side.start for side in self.box])
-            voxels[shifted(shared, [-side.start for side in box])] = self.voxels_zyx[
-                source
-            ]
+        voxels = np.zeros(box.shape, dtype=bool)
+        shared = self.box.overlap(box)
+        if shared is not None:
+            own = self.voxels_zyx[shared.relative_to(self.box)]
+            voxels[shared.relative_to(box)] = own
         return voxels
 
-    def dense(self) -> Bools:
+    def to_array(self) -> Bools:
+        """The voxels of the whole grid, indexed by slice, row and column."""
         return self.within(self.geometry.whole)
 
     def corners_lps(self, margin_mm_zyx: ArrayLike) -> Floats:
-        """Of its box, moved outwards."""
+        """The eight corners of the bounding box, moved outwards by a margin."""
         grid = self.geometry.crop(self.box)
-        return grid.corners_lps(np.asarray(margin_mm_zyx) / grid.spacing_mm)
+        margin_voxels = np.asarray(margin_mm_zyx) / grid.spacing_mm
+        return grid.corners_lps(margin_voxels)
 
     @property
     def volume_cc(self) -> float:
         pixel_mm2 = np.prod(self.geometry.pixel_spacing_mm)
-        pixels = np.array([np.count_nonzero(plane) for plane in self.voxels_zyx])
-        return float(pixels @ self.geometry.slab_mm[self.box[0]] * pixel_mm2 / 1000)
+        slab_mm = self.geometry.slab_mm[self.box.z]
+        pixel_counts = [np.count_nonzero(plane) for plane in self.voxels_zyx]
+        volume_mm3 = np.dot(pixel_counts, slab_mm) * pixel_mm2
+        return float(volume_mm3 / _MM3_PER_CC)
 
     @property
     def centroid_lps(self) -> Floats:
+        """The centre of volume. A thick slice weighs more than a thin one."""
         grid = self.geometry.crop(self.box)
-        per_row, per_column = self.voxels_zyx.sum(axis=2), self.voxels_zyx.sum(axis=1)
-        pixels = per_row.sum(axis=1)
-        y = per_row @ np.arange(grid.rows) / np.maximum(pixels, 1)
-        x = per_column @ np.arange(grid.columns) / np.maximum(pixels, 1)
-        centres = grid.to_patient(np.column_stack([np.arange(len(pixels)), y, x]))
-        weights = pixels * self.geometry.slab_mm[self.box[0]]
-        return np.asarray(np.average(centres, axis=0, weights=weights))
+        per_row = self.voxels_zyx.sum(axis=2)
+        per_column = self.voxels_zyx.sum(axis=1)
+        per_slice = per_row.sum(axis=1)
 
+        divisors = np.maximum(per_slice, 1)  # a slice may be empty
+        z = np.arange(len(per_slice))
+        y = per_row @ np.arange(grid.rows) / divisors
+        x = per_column @ np.arange(grid.columns) / divisors
+        centres_lps = grid.to_patient(np.column_stack([z, y, x]))
 
-def shifted(box: Box, by: list[int]) -> Box:
-    return tuple(
-        slice(s.start + step, s.stop + step) for s, step in zip(box, by, strict=True)
-    )
-
-
-def overlap(first: Box, second: Box) -> Box | None:
-    sides = zip(first, second, strict=True)
-    shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides)
-    return shared if all(side.start < side.stop for side in shared) else None
-
-
-def around(boxes: list[Box]) -> Box:
-    return tuple(
-        slice(min(side.start for side in sides), max(side.stop for side in sides))
-        for sides in zip(*boxes, strict=True)
-    )
+        weights = per_slice * self.geometry.slab_mm[self.box.z]
+        centroid = np.average(centres_lps, axis=0, weights=weights)
+        return np.asarray(centroid)
 
 
 def union(masks: list[Mask], geometry: Geometry) -> Mask:
+    """The voxels that are in any of the masks."""
     for mask in masks:
         _require_on(geometry, mask)
-    if not (masks := [mask for mask in masks if mask]):
+    drawn = [mask for mask in masks if mask]
+    if not drawn:
         return Mask.empty(geometry)
-    box = around([mask.box for mask in masks])
-    voxels = np.zeros([side.stop - side.start for side in box], dtype=bool)
-    for mask in masks:
-        voxels[shifted(mask.box, [-side.start for side in box])] |= mask.voxels_zyx
+    box = Box.around(mask.box for mask in drawn)
+    voxels = np.zeros(box.shape, dtype=bool)
+    for mask in drawn:
+        voxels[mask.box.relative_to(box)] |= mask.voxels_zyx
     return Mask(geometry, box, voxels)
+
+
+def _bounding_box(voxels_zyx: Bools) -> Box | None:
+    shadow_yx = np.asarray(voxels_zyx.any(axis=0))
+    if not shadow_yx.any():
+        return None
+    slices = np.flatnonzero(voxels_zyx.any(axis=(1, 2)))
+    rows = np.flatnonzero(shadow_yx.any(axis=1))
+    columns = np.flatnonzero(shadow_yx.any(axis=0))
+    first = (slices[0], rows[0], columns[0])
+    last = (slices[-1], rows[-1], columns[-1])
+    return Box.between(first, np.add(last, 1))
 
 
 def _require_on(geometry: Geometry, mask: Mask) -> None:

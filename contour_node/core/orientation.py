@@ -1,56 +1,87 @@
-"""Regular grids that keep a scan's own obliquity."""
+"""Regular grids that keep a scan's own obliquity, as published models expect."""
 
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
-from contour_node.core.geometry import Geometry
+from contour_node.core.geometry import Floats, Geometry
 
-_LPS_OF_LETTER = dict(zip("LPSRAI", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
+_LPS_OF_LETTER = {
+    "L": (1, 0, 0),
+    "R": (-1, 0, 0),
+    "P": (0, 1, 0),
+    "A": (0, -1, 0),
+    "S": (0, 0, 1),
+    "I": (0, 0, -1),
+}
+_EVEN_WITHIN_MM = 0.2
+
+
+class Turn(NamedTuple):
+    """A grid with its axes rearranged, and what to do to an array to fit it."""
+
+    grid: Geometry
+    axes: list[int]  # first, permute the array's axes into this order
+    flipped: list[int]  # then, flip these of the new axes
 
 
 def is_orientation(letters: str) -> bool:
-    return len(letters) == 3 and all(
-        set(pair) & set(letters) for pair in ("LR", "PA", "SI")
-    )
+    """Whether three letters, such as RAS, name each of the patient's axes once."""
+    if len(letters) != 3:
+        return False
+    return all(set(ends) & set(letters) for ends in ("LR", "PA", "SI"))
 
 
-def turned(grid: Geometry, orientation: str) -> tuple[Geometry, list[int], list[int]]:
-    """The same voxels with x, y and z pointing most nearly as the letters say, such as RAS.
+def turned(grid: Geometry, orientation: str) -> Turn:
+    """The same voxels, with x, y and z pointing most nearly as three letters say."""
+    wanted_xyz = [_LPS_OF_LETTER[letter] for letter in orientation]
+    wanted_zyx = np.array(wanted_xyz[::-1])
+    cosines = wanted_zyx @ grid.directions_zyx.T
 
-    Also the permutation of the old array's axes, and the new axes to flip after it.
-    """
-    wanted = np.array([_LPS_OF_LETTER[letter] for letter in reversed(orientation)])
-    cosines = wanted @ grid.directions_zyx.T
-    axes = list(
-        max(permutations(range(3)), key=lambda p: np.abs(cosines[range(3), p]).sum())
-    )
+    def fit(axes: tuple[int, ...]) -> float:
+        return float(np.abs(cosines[range(3), axes]).sum())
+
+    axes = list(max(permutations(range(3)), key=fit))
     signs = np.sign(cosines[range(3), axes])
-    corner = np.where(signs[np.argsort(axes)] < 0, np.subtract(grid.shape, 1), 0)
-    directions = grid.directions_zyx[axes] * signs[:, None]
-    new = Geometry.regular(
-        np.array(grid.shape)[axes],
-        grid.spacing_mm[axes],
-        grid.to_patient(corner),
-        directions,
+    flipped = np.flatnonzero(signs < 0).tolist()
+
+    first_voxel = [0, 0, 0]
+    for new_axis in flipped:
+        old_axis = axes[new_axis]
+        first_voxel[old_axis] = grid.shape[old_axis] - 1
+    new_grid = Geometry.regular(
+        shape_zyx=np.take(grid.shape, axes),
+        spacing_mm_zyx=grid.spacing_mm[axes],
+        origin_lps=grid.to_patient(first_voxel),
+        directions_zyx=grid.directions_zyx[axes] * signs[:, None],
     )
-    return new, axes, np.flatnonzero(signs < 0).tolist()
+    return Turn(new_grid, axes, flipped)
 
 
 def evenly_spaced(grid: Geometry) -> Geometry:
-    """A grid without shear or changes of spacing that covers this one; its equal if it is so."""
-    steps, length_mm = np.diff(grid.offsets_mm), grid.axis_mm(0)[-1]
-    # Not finer than a third of the usual step, so that one thin step cannot blow the grid up.
-    step_mm = (
-        max(steps.min(), np.median(steps) / 3) if np.ptp(steps) > 0.2 else steps.mean()
-    )
-    slices = round(length_mm / step_mm) + 1
-    shifts_yx = (grid.positions_lps - grid.positions_lps[0]) @ np.linalg.pinv(
-        grid.pixel_steps_lps
-    )
-    low, high = np.rint(shifts_yx.min(axis=0)), np.rint(shifts_yx.max(axis=0))
-    shape = (slices, *(grid.shape[1:] + high - low))
-    spacing_mm = (length_mm / (slices - 1), *grid.pixel_spacing_mm)
+    """A grid that covers this one, without shear or changes of spacing."""
+    length_mm = grid.axis_mm(0)[-1]
+    step_mm = _even_step_mm(np.diff(grid.offsets_mm))
+    steps = round(length_mm / step_mm)
+
+    # Sheared slices move sideways, and the new grid must be wider by that much.
+    moves_lps = grid.positions_lps - grid.positions_lps[0]
+    moves_yx = moves_lps @ np.linalg.pinv(grid.pixel_steps_lps)
+    low_yx = np.rint(moves_yx.min(axis=0))
+    high_yx = np.rint(moves_yx.max(axis=0))
+    rows, columns = grid.shape[1:] + high_yx - low_yx
     return Geometry.regular(
-        shape, spacing_mm, grid.to_patient([0, *low]), grid.directions_zyx
+        shape_zyx=(steps + 1, rows, columns),
+        spacing_mm_zyx=(length_mm / steps, *grid.pixel_spacing_mm),
+        origin_lps=grid.to_patient([0, *low_yx]),
+        directions_zyx=grid.directions_zyx,
     )
+
+
+def _even_step_mm(steps_mm: Floats) -> float:
+    if np.ptp(steps_mm) <= _EVEN_WITHIN_MM:
+        return float(steps_mm.mean())
+    # One very thin step must not make the grid huge.
+    finest_allowed_mm = np.median(steps_mm) / 3
+    return float(max(steps_mm.min(), finest_allowed_mm))

@@ -15,17 +15,17 @@ from pathlib import Path
 
 import numpy as np
 
-from contour_node import module_command
-from contour_node.dicom.image import (
+from contour_node.dicom.instance import (
     COPIED,
     COPIED_IF_PRESENT,
     Frame,
-    Image,
+    Instance,
     holding_on_damage,
 )
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.series import Series
 from contour_node.errors import HoldError
+from contour_node.installation import module_command
 
 # All that a result repeats from its images or refers to, and the patient's position.
 _ALWAYS_READ = (
@@ -41,7 +41,7 @@ _PATIENCE_SECONDS = 3600
 
 def digest_of_series(series: Series, keywords: Sequence[str]) -> str:
     """Of the very values that were contoured. `keywords` are those that routing reads."""
-    planes_of: dict[Image, list[tuple[Frame, np.ndarray]]] = defaultdict(list)
+    planes_of: dict[Instance, list[tuple[Frame, np.ndarray]]] = defaultdict(list)
     for frame, plane in zip(series.frames, series.volume.values_zyx, strict=True):
         planes_of[frame.image].append((frame, plane))
     digests = [digest_of_file(image.path, keywords) for image in series.localizers]
@@ -54,7 +54,7 @@ def digest_of_series(series: Series, keywords: Sequence[str]) -> str:
 def digest_of_file(path: Path, keywords: Sequence[str]) -> str:
     """A file that cannot be decoded is equal only to itself."""
     try:
-        image = Image.read(path)
+        image = Instance.read(path)
         frames = image.frames()
         return _digest(image, zip(frames, decode(image, frames), strict=True), keywords)
     except HoldError:
@@ -83,7 +83,7 @@ def digests_in_own_process(paths: Sequence[Path], keywords: Sequence[str]) -> li
 
 
 def _digest(
-    image: Image, planes: Iterable[tuple[Frame, np.ndarray]], keywords: Sequence[str]
+    image: Instance, planes: Iterable[tuple[Frame, np.ndarray]], keywords: Sequence[str]
 ) -> str:
     with holding_on_damage(f"The header of {image} is damaged"):
         texts = [image.plain_text(keyword) for keyword in (*_ALWAYS_READ, *keywords)]

@@ -9,7 +9,7 @@ from pydicom.valuerep import is_valid_ds
 
 from contour_node.core.mask import Mask
 from contour_node.dicom.elements import element, uid_element
-from contour_node.dicom.image import Frame
+from contour_node.dicom.instance import Frame
 from contour_node.dicom.series import Series
 from contour_node.structures.tracing import Holes, trace
 

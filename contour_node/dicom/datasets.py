@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
-from contour_node.dicom.image import COPIED, COPIED_IF_PRESENT, Image
+from contour_node.dicom.instance import COPIED, COPIED_IF_PRESENT, Instance
 
 _COPIED_IF_PRESENT = ("SpecificCharacterSet", *COPIED_IF_PRESENT)
 
@@ -25,11 +25,9 @@ def dataset(**attributes: Any) -> Dataset:
     return built
 
 
-def patient_and_study(image: Image) -> dict[str, Any]:
+def patient_and_study(image: Instance) -> dict[str, Any]:
     """The image's own bytes, so that no name can be changed by decoding and encoding it."""
-    header = dcmread(
-        image.path, force=True, specific_tags=[*COPIED, *_COPIED_IF_PRESENT]
-    )
+    header = image.read_again(specific_tags=[*COPIED, *_COPIED_IF_PRESENT])
     present = [keyword for keyword in _COPIED_IF_PRESENT if keyword in header]
     elements = {keyword: header.get_item(keyword) for keyword in (*COPIED, *present)}
     values = {

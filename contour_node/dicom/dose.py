@@ -1,14 +1,13 @@
 """Reading an RT Dose grid."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from pydicom.uid import RTDoseStorage
 from scipy import ndimage
 
 from contour_node.core.geometry import Floats, Geometry
-from contour_node.dicom.image import Image, holding_on_damage
+from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.errors import ContourNodeError
 
 
@@ -30,21 +29,20 @@ class Dose:
         )
 
 
-def read_dose(path: Path) -> Dose:
-    file = Image.read(path)
+def read_dose(file: Instance) -> Dose:
     if (
         file.text("SOPClassUID") != RTDoseStorage
         or "GridFrameOffsetVector" not in file.header
     ):
         raise ContourNodeError(
-            f"{path} is not an RTDOSE with a three-dimensional grid."
+            f"{file.name} is not an RTDOSE with a three-dimensional grid."
         )
     if file.text("DoseUnits") != "GY":
         raise ContourNodeError(
-            f"The dose in {path} is {file.text('DoseUnits')}, not in Gy."
+            f"The dose in {file.name} is {file.text('DoseUnits')}, not in Gy."
         )
-    with holding_on_damage(f"The dose in {path} cannot be read"):
-        header = file.header
+    with holding_on_damage(f"The dose in {file.name} cannot be read"):
+        header = Instance.read(file.source).header  # a cohort must not keep the pixels
         x, y = np.reshape(np.array(header.ImageOrientationPatient, dtype=float), (2, 3))
         offsets, normal = (
             np.array(header.GridFrameOffsetVector, dtype=float),

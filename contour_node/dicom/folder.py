@@ -2,27 +2,61 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom.misc import is_dicom
 
-from contour_node.dicom.image import Image
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.errors import ContourNodeError
 
 _GROUP_0008 = b"\x08\x00"
 
 
-def dicom_files(folder: Path) -> Iterator[Image]:
+@dataclass(frozen=True)
+class Listing:
+    """The DICOM objects of one input, such as a folder."""
+
+    name: str  # for messages
+    instances: list[Instance]
+    is_one_object: bool = False  # it was given by itself, and not found among others
+
+    @classmethod
+    def at(cls, path: Path) -> "Listing":
+        return cls(str(path), instances_at(path), is_one_object=path.is_file())
+
+    def only(self, modality: str) -> Instance:
+        """The one object that was given, or the only one of this DICOM modality."""
+        found = self.instances
+        if not self.is_one_object:
+            found = [each for each in found if each.text("Modality") == modality]
+        if len(found) != 1:
+            raise ContourNodeError(
+                f"There are {len(found)} {modality} objects in {self.name}: give one."
+            )
+        return found[0]
+
+
+def instances_at(path: Path) -> list[Instance]:
+    """The object in a file, or all those in a folder."""
+    if not path.exists():
+        raise ContourNodeError(f"{path} does not exist.")
+    if path.is_dir():
+        return list(dicom_files(path))
+    return [Instance.read(path)]
+
+
+def dicom_files(folder: Path) -> Iterator[Instance]:
     """Every DICOM object at any depth, whatever its name."""
     if not folder.is_dir():
         raise ContourNodeError(f"{folder} is not a folder.")
     for path in sorted(folder.rglob("*")):
         if path.is_file() and (is_dicom(path) or _is_bare_data_set(path)):
-            yield Image.read(path)
+            yield Instance.read(path)
 
 
-def group_series(files: Iterable[Image]) -> dict[str, list[Image]]:
+def group_series(files: Iterable[Instance]) -> dict[str, list[Instance]]:
     """CT and MR images by series UID, without the series that are only localizers."""
     found = defaultdict(list)
     for image in files:
@@ -31,7 +65,7 @@ def group_series(files: Iterable[Image]) -> dict[str, list[Image]]:
         elif image.modality or _was_meant_as_image(image):
             # Passing over it could drop the first or last slice unnoticed.
             raise ContourNodeError(
-                f"{image.path} is an image without its SOPClassUID or SeriesInstanceUID: "
+                f"{image.name} is an image without its SOPClassUID or SeriesInstanceUID: "
                 "it is cut short, or was anonymised too far."
             )
     return {
@@ -39,11 +73,11 @@ def group_series(files: Iterable[Image]) -> dict[str, list[Image]]:
     }
 
 
-def choose_series(folder: Path, choice: str | None = None) -> list[Image]:
+def choose_series(listing: Listing, choice: str | None = None) -> list[Instance]:
     """The only series, or the one with this UID or series number."""
-    found = group_series(dicom_files(folder))
+    found = group_series(listing.instances)
     if not found:
-        raise ContourNodeError(f"{folder} holds no CT or MR series.")
+        raise ContourNodeError(f"{listing.name} holds no CT or MR series.")
     chosen = [
         own
         for uid, own in found.items()
@@ -52,13 +86,13 @@ def choose_series(folder: Path, choice: str | None = None) -> list[Image]:
     if len(chosen) == 1:
         return chosen[0]
     problem = f"{len(chosen)} series" if chosen else f"no series {choice}"
-    listing = "\n".join(
+    lines = "\n".join(
         f"  {uid}  number {own[0].text('SeriesNumber')!r}, {own[0].modality}, {len(own)} images, "
         f"patient {own[0].text('PatientID')!r}, {own[0].text('SeriesDescription')!r}"
         for uid, own in found.items()
     )
     raise ContourNodeError(
-        f"{folder} holds {problem}. Choose one with --series:\n{listing}"
+        f"{listing.name} holds {problem}. Choose one with --series:\n{lines}"
     )
 
 
@@ -67,7 +101,7 @@ def _is_bare_data_set(path: Path) -> bool:
         return file.read(2) == _GROUP_0008
 
 
-def _was_meant_as_image(image: Image) -> bool:
+def _was_meant_as_image(image: Instance) -> bool:
     return not image.text("SOPClassUID") and (
         image.header.file_meta.get("MediaStorageSOPClassUID") in MODALITY_OF_CLASS
         or image.text("Modality") in MODALITY_OF_CLASS.values()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contour_node.core.geometry import Floats
-from contour_node.dicom.image import Frame
+from contour_node.dicom.instance import Frame
 
 GAP_FACTOR = 1.5
 

@@ -4,25 +4,25 @@ from collections.abc import Iterable
 
 from pydicom.uid import RTStructureSetStorage
 
-from contour_node.dicom.image import Image
+from contour_node.dicom.instance import Instance
 from contour_node.errors import ContourNodeError
 
 
-def structure_sets(files: Iterable[Image]) -> list[Image]:
+def structure_sets(files: Iterable[Instance]) -> list[Instance]:
     return [file for file in files if file.text("SOPClassUID") == RTStructureSetStorage]
 
 
-def frame_of_reference(rtstruct: Image) -> str:
+def frame_of_reference(rtstruct: Instance) -> str:
     rois = rtstruct.header.get("StructureSetROISequence", [])
     frames = {str(roi.get("ReferencedFrameOfReferenceUID")) for roi in rois}
     if len(frames) != 1:
         raise ContourNodeError(
-            f"{rtstruct.path} has structures in {len(frames)} frames of reference."
+            f"{rtstruct.name} has structures in {len(frames)} frames of reference."
         )
     return frames.pop()
 
 
-def images_of(rtstruct: Image, series: dict[str, list[Image]]) -> list[Image]:
+def images_of(rtstruct: Instance, series: dict[str, list[Instance]]) -> list[Instance]:
     """The series that it names or else, as some systems name none, the only one in its frame."""
     frame = frame_of_reference(rtstruct)
     in_frame = {
@@ -38,12 +38,12 @@ def images_of(rtstruct: Image, series: dict[str, list[Image]]) -> list[Image]:
         } or found
     if len(found) != 1:
         raise ContourNodeError(
-            f"{len(found)} series share the frame of reference of {rtstruct.path}."
+            f"{len(found)} series share the frame of reference of {rtstruct.name}."
         )
     return in_frame[found.pop()]
 
 
-def named_series(rtstruct: Image) -> set[str]:
+def named_series(rtstruct: Instance) -> set[str]:
     return {
         str(item.SeriesInstanceUID)
         for reference in rtstruct.header.get("ReferencedFrameOfReferenceSequence", [])

@@ -1,22 +1,25 @@
 """Parsing DICOM without believing the lengths and counts that it claims."""
 
-from io import BufferedReader, FileIO
+from copy import deepcopy
+from io import BufferedReader, BytesIO, FileIO
 from pathlib import Path
 
-from pydicom import Dataset
+from pydicom import Dataset, dcmread, dcmwrite
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag, Tag
+from pydicom.uid import ImplicitVRLittleEndian
 
+from contour_node.core.limits import MAX_SLICES
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.errors import HoldError
 
-MAX_SLICES = 5000
 # An attribute takes two or three reads, so this leaves 300 attributes for each of 5,000 frames.
 MAX_READS = 4_000_000
 
 _MAX_BYTES_PER_FRAME = 2**16  # of functional groups; scanners write a few thousand
 _DEFERRED_BYTES = 8000  # a longer value stays on disk until it is used
+_NOT_IN_A_DATA_SET = (0x0000, 0x0002)  # the groups of commands and of the meta header
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PER_FRAME_GROUPS = Tag("PerFrameFunctionalGroupsSequence")
 
@@ -38,8 +41,28 @@ class _BoundedFile(BufferedReader):
         return BufferedReader.read(self, size)
 
 
-def read_header(path: Path) -> Dataset:
+def read_header(source: Path | bytes) -> Dataset:
     """The data set of a file. Its pixels are read when they are used."""
+    if isinstance(source, bytes):  # we encoded it ourselves, so its lengths are true
+        return dcmread(BytesIO(source), defer_size=_DEFERRED_BYTES, force=True)
+    return _read_file(source)
+
+
+def encoded_copy(dataset: Dataset) -> bytes:
+    """The bytes of a data set's file, in its own transfer syntax or else the default."""
+    # Writing decodes and corrects elements in place, so it is given a copy.
+    copy = deepcopy(dataset)
+    copy.preamble = bytes(128)
+    copy.ensure_file_meta()
+    copy.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
+    for tag in [tag for tag in copy.keys() if tag.group in _NOT_IN_A_DATA_SET]:  # noqa: SIM118
+        del copy[tag]
+    file = BytesIO()
+    dcmwrite(file, copy)
+    return file.getvalue()
+
+
+def _read_file(path: Path) -> Dataset:
     groups_lengths: list[int] = []
 
     def is_at_frames(tag: BaseTag, _vr: str | None, length: int) -> bool:

@@ -9,16 +9,15 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options
 
-from contour_node.dicom.image import IDENTITY, Frame, Image, holding_on_damage
+from contour_node.core.volume import FLOOR_HU
+from contour_node.dicom.instance import IDENTITY, Frame, Instance, holding_on_damage
 from contour_node.dicom.syntaxes import DECODER_OF_SYNTAX
 from contour_node.errors import HoldError
 
-# The bottom of the usual CT scale; anything lower is padding, declared or not.
-FLOOR_HU = -1024.0
 _END_OF_JPEG = b"\xff\xd9"
 
 
-def decode(image: Image, frames: list[Frame]) -> Iterator[NDArray[np.float32]]:
+def decode(image: Instance, frames: list[Frame]) -> Iterator[NDArray[np.float32]]:
     """The values of all the image's frames in turn, with padding set to air."""
     require_pixels(image, len(frames))
     floor = FLOOR_HU if image.modality == "CT" else 0.0
@@ -34,7 +33,7 @@ def decode(image: Image, frames: list[Frame]) -> Iterator[NDArray[np.float32]]:
             yield values
 
 
-def require_pixels(image: Image, frames: int) -> None:
+def require_pixels(image: Instance, frames: int) -> None:
     """Memory for a volume is set aside only if its files hold as many pixels as they claim."""
     header = image.header
     stored = header.get_item("PixelData", keep_deferred=True)
@@ -51,7 +50,7 @@ def require_pixels(image: Image, frames: int) -> None:
         )
 
 
-def same_content(first: Image, second: Image) -> bool:
+def same_content(first: Instance, second: Instance) -> bool:
     """Whether two files show the same, however each is encoded."""
     frames = first.frames(), second.frames()
     return (
@@ -63,7 +62,7 @@ def same_content(first: Image, second: Image) -> bool:
     )
 
 
-def _stored_planes(image: Image) -> Iterator[np.ndarray]:
+def _stored_planes(image: Instance) -> Iterator[np.ndarray]:
     header = image.header
     syntax = header.file_meta.TransferSyntaxUID
     deferred = header.get_item("PixelData", keep_deferred=True)
@@ -86,7 +85,7 @@ def _stored_planes(image: Image) -> Iterator[np.ndarray]:
         yield plane
 
 
-def _padding_range(image: Image, stored_type: np.dtype[np.integer]) -> list[int]:
+def _padding_range(image: Instance, stored_type: np.dtype[np.integer]) -> list[int]:
     """Writers mix up US and SS for these, so they are read in the pixels' own type."""
     limits = [
         image.header.get(key) for key in ("PixelPaddingValue", "PixelPaddingRangeLimit")

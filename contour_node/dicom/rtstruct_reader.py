@@ -44,11 +44,18 @@ def _roi(roi: Dataset, drawn: Dataset) -> Roi:
 
 
 def _closed(contour: Dataset) -> Floats:
-    # From the raw bytes: pydicom would make an object of every number.
-    kind, data = (contour.get_item(key) for key in (_GEOMETRIC_TYPE, _CONTOUR_DATA))
-    if not (kind and data and data.value and kind.value.startswith(b"CLOSED")):
+    """The points of a closed contour. Any other kind has none."""
+    kind = contour.get_item(_GEOMETRIC_TYPE)
+    data = contour.get_item(_CONTOUR_DATA)
+    if not (kind and kind.value and data and data.value):
         return np.empty((0, 3))
-    return np.array(data.value.rstrip(b" \0").split(b"\\"), dtype=float).reshape(-1, 3)
+    if not kind.value.startswith(b"CLOSED" if kind.is_raw else "CLOSED"):
+        return np.empty((0, 3))
+    numbers = data.value
+    # Bytes that are not decoded yet stay so, or pydicom makes an object of every number.
+    if isinstance(numbers, bytes):
+        numbers = numbers.rstrip(b" \0").split(b"\\")
+    return np.array(numbers, dtype=float).reshape(-1, 3)
 
 
 def _extent(outline: Floats) -> tuple[float, ...]:

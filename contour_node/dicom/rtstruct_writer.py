@@ -11,16 +11,13 @@ from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage, generate_
 from contour_node import __version__
 from contour_node.dicom.contour_items import ContourEncoder
 from contour_node.dicom.datasets import dataset, patient_and_study
+from contour_node.dicom.dialect import CodeScheme, Dialect
 from contour_node.dicom.rtstruct_reader import read_rois
-from contour_node.dicom.structure_set import (
-    CodeScheme,
-    Dialect,
-    Structure,
-    StructureSet,
-)
+from contour_node.dicom.series import Series
 from contour_node.errors import HoldError
 from contour_node.structures.filling import fill_outlines
 from contour_node.structures.names import side_of
+from contour_node.structures.structure_set import Structure, StructureSet
 
 PRODUCT = "contour-node"
 LABEL = "AUTO"
@@ -38,39 +35,52 @@ class Encoded:
     content: bytes
 
 
-def write_rtstruct(result: StructureSet, dialect: Dialect) -> Encoded:
+def write_rtstruct(result: StructureSet, series: Series, dialect: Dialect) -> Encoded:
     """Raises HoldError rather than return a file that does not read back as the same voxels."""
     if not result.drawn:
         raise HoldError("Every structure is empty, so there is nothing to send.")
-    encoder = ContourEncoder(result.series, dialect.holes)
+    encoder = ContourEncoder(series, dialect.holes)
     rtstruct = dataset(
-        **patient_and_study(result.series.images[0]),
-        **_about(result),
-        **_rois(result, dialect, encoder),
-        ReferencedFrameOfReferenceSequence=[_referenced_images(result, encoder)],
+        **patient_and_study(series.images[0]),
+        **_about(result, series),
+        **_rois(result, series, dialect, encoder),
+        ReferencedFrameOfReferenceSequence=[_referenced_images(series, encoder)],
     )
     rtstruct.file_meta = FileMetaDataset()
     rtstruct.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
     file = BytesIO()
     rtstruct.save_as(file, enforce_file_format=True)
-    require_faithful(file.getvalue(), result, dialect)
+    require_faithful(file.getvalue(), result, series, dialect)
     return Encoded(rtstruct.SOPInstanceUID, file.getvalue())
 
 
-def require_faithful(content: bytes, result: StructureSet, dialect: Dialect) -> None:
+def require_faithful(
+    content: bytes, result: StructureSet, series: Series, dialect: Dialect
+) -> None:
     rois = {roi.name: roi for roi in read_rois(dcmread(BytesIO(content)))}
     for structure in result.drawn:
         roi = rois.get(dialect.name_for(structure.name))
-        filled = fill_outlines(roi.outlines_lps if roi else [], result.series.geometry)
+        filled = fill_outlines(roi.outlines_lps if roi else [], series.geometry)
         if not filled.same_as(structure.mask):
             raise HoldError(
                 f"{structure.name} did not read back from the RTSTRUCT as it was drawn."
             )
 
 
-def describe(result: StructureSet) -> str:
+def beyond_ihe_ro(series: Series) -> list[str]:
+    """Where the RTSTRUCT leaves the profile that planning systems are tested against."""
+    notes = []
+    if not series.geometry.is_axial:
+        notes.append("contours are not in the axial plane")
+    character_set = series.images[0].text("SpecificCharacterSet")
+    if character_set not in ("", "ISO_IR 100", "ISO_IR 6"):
+        notes.append("the character set is not Latin-1")
+    return notes
+
+
+def describe(result: StructureSet, series: Series) -> str:
     """Most important first, since the end is cut where the attribute is full."""
-    grid = result.series.geometry
+    grid = series.geometry
     axis = int(abs(grid.normal).argmax())
     low, high = sorted(grid.positions_lps[[0, -1], axis])
     parts = [
@@ -85,7 +95,7 @@ def describe(result: StructureSet) -> str:
     return _fitted(". ".join(filter(None, parts)) + ".", _MAX_SHORT_TEXT)
 
 
-def _about(result: StructureSet) -> dict[str, Any]:
+def _about(result: StructureSet, series: Series) -> dict[str, Any]:
     now = datetime.now()
     return {
         "SOPClassUID": RTStructureSetStorage,
@@ -108,23 +118,23 @@ def _about(result: StructureSet) -> dict[str, Any]:
         "InstanceNumber": 1,
         "StructureSetLabel": LABEL_WITH_WARNINGS if result.warnings else LABEL,
         "StructureSetName": _fitted(result.template, _MAX_LONG_STRING),
-        "StructureSetDescription": describe(result),
+        "StructureSetDescription": describe(result, series),
         "StructureSetDate": f"{now:%Y%m%d}",
         "StructureSetTime": f"{now:%H%M%S}",
         "ApprovalStatus": "UNAPPROVED",
     }
 
 
-def _referenced_images(result: StructureSet, encoder: ContourEncoder) -> Dataset:
-    image = result.series.images[0]
-    series = dataset(
+def _referenced_images(series: Series, encoder: ContourEncoder) -> Dataset:
+    image = series.images[0]
+    series_item = dataset(
         SeriesInstanceUID=image.text("SeriesInstanceUID"),
         ContourImageSequence=encoder.image_items(),
     )
     study = dataset(
         ReferencedSOPClassUID=_STUDY_CLASS,
         ReferencedSOPInstanceUID=image.text("StudyInstanceUID"),
-        RTReferencedSeriesSequence=[series],
+        RTReferencedSeriesSequence=[series_item],
     )
     return dataset(
         FrameOfReferenceUID=image.text("FrameOfReferenceUID"),
@@ -133,9 +143,9 @@ def _referenced_images(result: StructureSet, encoder: ContourEncoder) -> Dataset
 
 
 def _rois(
-    result: StructureSet, dialect: Dialect, encoder: ContourEncoder
+    result: StructureSet, series: Series, dialect: Dialect, encoder: ContourEncoder
 ) -> dict[str, Any]:
-    frame_of_reference = result.series.images[0].text("FrameOfReferenceUID")
+    frame_of_reference = series.images[0].text("FrameOfReferenceUID")
     numbered = list(enumerate(result.drawn, 1))
     return {
         "StructureSetROISequence": [

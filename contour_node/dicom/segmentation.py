@@ -11,7 +11,9 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from contour_node import __version__
+from contour_node.core.box import Box
 from contour_node.dicom.datasets import dataset, patient_and_study
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.rtstruct_writer import (
     PRODUCT,
     SERIES_NUMBER,
@@ -19,23 +21,25 @@ from contour_node.dicom.rtstruct_writer import (
     Encoded,
 )
 from contour_node.dicom.series import Series
-from contour_node.dicom.structure_set import Dialect, Structure, StructureSet
 from contour_node.errors import HoldError
 from contour_node.structures.names import side_of
+from contour_node.structures.structure_set import Structure, StructureSet
 
 # highdicom takes one dense array, so a long list of structures becomes several objects.
 MAX_DENSE_BYTES = 2**30
 
 
-def write_segmentations(result: StructureSet, dialect: Dialect) -> list[Encoded]:
-    per_object = max(1, MAX_DENSE_BYTES // result.series.volume.values_zyx.size)
-    sources, series_uid = _source_images(result.series), generate_uid(None)
+def write_segmentations(
+    result: StructureSet, series: Series, dialect: Dialect
+) -> list[Encoded]:
+    per_object = max(1, MAX_DENSE_BYTES // series.volume.values_zyx.size)
+    sources, series_uid = _source_images(series), generate_uid(None)
     encoded = []
     for number, start in enumerate(range(0, len(result.drawn), per_object), 1):
         structures = result.drawn[start : start + per_object]
         segmentation = highdicom.seg.Segmentation(
             source_images=sources,
-            pixel_array=_pixels(result.series, structures),
+            pixel_array=_pixels(series, structures),
             segmentation_type="BINARY",
             segment_descriptions=[
                 _describe(n, s, dialect) for n, s in enumerate(structures, 1)
@@ -51,10 +55,10 @@ def write_segmentations(result: StructureSet, dialect: Dialect) -> list[Encoded]
             device_serial_number=PRODUCT,
         )
         segmentation.pop("SpecificCharacterSet", None)
-        segmentation.update(dataset(**patient_and_study(result.series.images[0])))
+        segmentation.update(dataset(**patient_and_study(series.images[0])))
         file = BytesIO()
         segmentation.save_as(file)
-        _require_faithful(file.getvalue(), result.series, structures)
+        _require_faithful(file.getvalue(), series, structures)
         encoded.append(Encoded(segmentation.SOPInstanceUID, file.getvalue()))
     return encoded
 
@@ -64,10 +68,7 @@ def _source_images(series: Series) -> list[Dataset]:
         raise HoldError(
             "A SEG cannot refer to several multi-frame images: set seg = no."
         )
-    headers = [
-        dcmread(image.path, force=True, stop_before_pixels=True)
-        for image in series.images
-    ]
+    headers = [image.read_again(stop_before_pixels=True) for image in series.images]
     required = patient_and_study(series.images[0])
     for header, slab_mm in zip(headers, series.geometry.slab_mm, strict=False):
         header.decode()
@@ -140,7 +141,7 @@ def _require_faithful(
             groups.PlanePositionSequence[0].ImagePositionPatient
         )
         z, y, x = np.rint(index).astype(int).tolist()
-        box = slice(z, z + 1), slice(y, y + len(plane)), slice(x, x + plane.shape[1])
+        box = Box.of_shape((1, *plane.shape)).shifted((z, y, x))
         if np.array_equal(structures[segment].mask.within(box)[0], plane):
             missing[segment] -= np.count_nonzero(plane)
     for structure, voxels in zip(structures, missing, strict=True):

@@ -3,19 +3,17 @@
 import numpy as np
 
 from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.limits import MAX_EXTENT_MM, MAX_SLICES, MAX_VOXELS
 from contour_node.dicom.gaps import find_gaps
-from contour_node.dicom.image import IDENTITY, Frame, Image
-from contour_node.dicom.parsing import MAX_SLICES
+from contour_node.dicom.instance import IDENTITY, Frame, Instance
 from contour_node.errors import HoldError
 
-MAX_VOXELS = 512 * 512 * MAX_SLICES
-MAX_EXTENT_MM = 3000
 _SAME_POSITION_MM = 0.05
 _SAME_COSINE = 2e-4  # 0.1 mm at the far side of a 500 mm image
 _MAX_SIDESTEP_MM = 1.0
 
 
-def require_one_identity(slices: list[Image], localizers: list[Image]) -> None:
+def require_one_identity(slices: list[Instance], localizers: list[Instance]) -> None:
     """The values stay out of the message, which goes into the audit log."""
     images = [*slices, *localizers]
     for keyword in IDENTITY:
@@ -62,7 +60,7 @@ def stack_frames(
     return frames, geometry
 
 
-def require_announced_count(images: list[Image]) -> None:
+def require_announced_count(images: list[Instance]) -> None:
     """Nothing else reveals that a series lacks its first or last slices."""
     keywords = ["NumberOfSeriesRelatedInstances", "InConcatenationTotalNumber"]
     if not any(image.is_multiframe for image in images):

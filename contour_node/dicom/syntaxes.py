@@ -3,13 +3,15 @@
 from pydicom import uid
 from pydicom.pixels.decoders.base import get_decoder
 
+from contour_node.core.modality import Modality
+
 MODALITY_OF_CLASS = {
-    uid.CTImageStorage: "CT",
-    uid.EnhancedCTImageStorage: "CT",
-    uid.LegacyConvertedEnhancedCTImageStorage: "CT",
-    uid.MRImageStorage: "MR",
-    uid.EnhancedMRImageStorage: "MR",
-    uid.LegacyConvertedEnhancedMRImageStorage: "MR",
+    uid.CTImageStorage: Modality.CT,
+    uid.EnhancedCTImageStorage: Modality.CT,
+    uid.LegacyConvertedEnhancedCTImageStorage: Modality.CT,
+    uid.MRImageStorage: Modality.MR,
+    uid.EnhancedMRImageStorage: Modality.MR,
+    uid.LegacyConvertedEnhancedMRImageStorage: Modality.MR,
 }
 
 # In order of preference. GDCM can end the process on a damaged stream, so it decodes only

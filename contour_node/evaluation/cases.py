@@ -1,72 +1,75 @@
-"""Gathering the files of each case, by frame of reference."""
+"""Gathering the DICOM objects of each patient, by frame of reference."""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydicom.uid import RTDoseStorage
 
-from contour_node.dicom.dose import Dose, read_dose
-from contour_node.dicom.folder import dicom_files, group_series
-from contour_node.dicom.image import Image
+from contour_node.dicom.folder import Listing, group_series
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.pairing import frame_of_reference, images_of, structure_sets
 from contour_node.errors import ContourNodeError
 
 
-def files_in(path: Path) -> list[Image]:
-    if not path.exists():
-        raise ContourNodeError(f"{path} does not exist.")
-    return list(dicom_files(path)) if path.is_dir() else [Image.read(path)]
-
-
 @dataclass(frozen=True)
-class CaseFiles:
-    reference: Image
-    images: list[Image] | None
-    dose_path: Path | None
+class ReferenceCase:
+    """A reference structure set, with its images and its dose where they were given."""
 
-    def dose(self) -> Dose | None:
-        return read_dose(self.dose_path) if self.dose_path else None
-
-
-def structure_sets_by_frame(files: list[Image], where: Path) -> dict[str, Image]:
-    found: dict[str, Image] = {}
-    for rtstruct in structure_sets(files):
-        first = found.setdefault(frame_of_reference(rtstruct), rtstruct)
-        if first.uid != rtstruct.uid:
-            raise ContourNodeError(
-                f"{first.path} and {rtstruct.path} share a frame of reference: keep one."
-            )
-    if not found:
-        raise ContourNodeError(f"There is no RTSTRUCT in {where}.")
-    return found
+    rtstruct: Instance
+    images: list[Instance] | None
+    rtdose: Instance | None
 
 
 def gather(
-    references: Path, images: Path | None, doses: Path | None
-) -> dict[str, CaseFiles]:
-    """A dose that is named as a file must fit; one in a folder is used where it does."""
-    listings = {path: files_in(path) for path in {references, images, doses} if path}
-    series = group_series(listings[images]) if images else {}
-    by_frame = defaultdict(list)
-    for file in listings[doses] if doses else []:
-        if (
-            file.text("SOPClassUID") == RTDoseStorage
-            and file.text("DoseSummationType") != "BEAM"
-        ):
-            by_frame[file.text("FrameOfReferenceUID")].append(file.path)
+    references: Listing,
+    images: Listing | None,
+    doses: Listing | None,
+) -> dict[str, ReferenceCase]:
+    """Each reference's case, by the UID of its frame of reference."""
+    series = group_series(images.instances) if images else {}
+    doses_by_frame = _whole_doses_by_frame(doses.instances if doses else [])
     cases = {}
-    for frame, rtstruct in structure_sets_by_frame(
-        listings[references], references
-    ).items():
-        own = [doses] if doses and doses.is_file() else by_frame[frame]
-        if len(own) > 1:
-            raise ContourNodeError(
-                f"{own[0]} and {own[1]} are doses for the same case: keep one."
-            )
-        cases[frame] = CaseFiles(
-            rtstruct,
-            images_of(rtstruct, series) if images else None,
-            next(iter(own), None),
+    for frame, rtstruct in structure_sets_by_frame(references).items():
+        if doses and doses.is_one_object:
+            own_doses = (
+                doses.instances
+            )  # it was picked, so it is an error if it misfits
+        else:
+            own_doses = doses_by_frame[frame]
+        cases[frame] = ReferenceCase(
+            rtstruct=rtstruct,
+            images=images_of(rtstruct, series) if images else None,
+            rtdose=_only_dose(own_doses),
         )
     return cases
+
+
+def structure_sets_by_frame(listing: Listing) -> dict[str, Instance]:
+    found: dict[str, Instance] = {}
+    for rtstruct in structure_sets(listing.instances):
+        first = found.setdefault(frame_of_reference(rtstruct), rtstruct)
+        if first.uid != rtstruct.uid:
+            raise ContourNodeError(
+                f"{first.name} and {rtstruct.name} share a frame of reference: keep one."
+            )
+    if not found:
+        raise ContourNodeError(f"There is no RTSTRUCT in {listing.name}.")
+    return found
+
+
+def _whole_doses_by_frame(instances: list[Instance]) -> dict[str, list[Instance]]:
+    by_frame = defaultdict(list)
+    for instance in instances:
+        is_dose = instance.text("SOPClassUID") == RTDoseStorage
+        is_one_beam = instance.text("DoseSummationType") == "BEAM"
+        if is_dose and not is_one_beam:
+            by_frame[instance.text("FrameOfReferenceUID")].append(instance)
+    return by_frame
+
+
+def _only_dose(doses: list[Instance]) -> Instance | None:
+    if len(doses) > 1:
+        raise ContourNodeError(
+            f"{doses[0].name} and {doses[1].name} are doses for the same case: keep one."
+        )
+    return doses[0] if doses else None

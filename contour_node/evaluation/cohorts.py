@@ -1,137 +1,130 @@
-"""Evaluating many cases: two folders of structure sets, or a template on approved cases."""
+"""Evaluating automatic contours on many cases."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from typing import Any
 
-from rich.console import Console
-from rich.progress import track
-
-from contour_node.config.settings import Settings
-from contour_node.config.templates import Template
+from contour_node.core.progress import Progress
+from contour_node.dicom.dose import read_dose
+from contour_node.dicom.folder import Listing
 from contour_node.dicom.series import Series, assemble_series
-from contour_node.dicom.structure_set import Dialect
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.evaluation.cases import (
-    CaseFiles,
-    files_in,
-    gather,
-    structure_sets_by_frame,
-)
+from contour_node.evaluation.cases import ReferenceCase, gather, structure_sets_by_frame
 from contour_node.evaluation.comparison import Comparison, Options, compare
 from contour_node.evaluation.drawings import Drawing
+from contour_node.evaluation.reports import cohort_report, write_csv
+
+# Gives the automatic contours for a frame of reference and its scan, or raises HoldError.
+AutoContours = Callable[[str, Series | None], Drawing]
 
 
-@dataclass
-class Cohort:
-    comparisons: list[Comparison] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+@dataclass(frozen=True)
+class Evaluation:
+    """A comparison for each reference structure of each case."""
+
+    comparisons: list[Comparison]
+    warnings: list[str]
+    options: Options
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The figures of each comparison, as `contour-node evaluate --json` prints them."""
+        return [comparison.row() for comparison in self.comparisons]
+
+    def save_csv(self, path: str | PathLike[str]) -> None:
+        write_csv(self.rows(), Path(path))
+
+    def save_report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML file with the statistics and the pictures."""
+        title = "Contour evaluation"
+        report = cohort_report(title, self.comparisons, self.options, self.warnings)
+        Path(path).write_text(report, "utf-8")
 
 
-def evaluate_files(
-    auto: Path,
-    reference: Path,
-    images: Path | None,
-    doses: Path | None,
+def evaluate_structure_sets(
+    autos: Listing,
+    references: Listing,
+    images: Listing | None,
+    doses: Listing | None,
     options: Options,
-) -> Cohort:
-    cases, autos = (
-        gather(reference, images, doses),
-        structure_sets_by_frame(files_in(auto), auto),
-    )
-    if not cases.keys() & autos.keys():
+    progress: Progress,
+) -> Evaluation:
+    cases = gather(references, images, doses)
+    auto_by_frame = structure_sets_by_frame(autos)
+    if not cases.keys() & auto_by_frame.keys():
         raise ContourNodeError(
-            f"{auto} and {reference} are in different frames of reference."
+            f"{autos.name} and {references.name} are in different frames of reference."
         )
 
-    def drawing_for(frame: str, _series: Series | None) -> Drawing:
-        if frame not in autos:
+    def auto_contours(frame: str, _series: Series | None) -> Drawing:
+        if frame not in auto_by_frame:
             raise HoldError("There is no automatic structure set.")
-        return Drawing.read(autos[frame].path)
+        return Drawing.of(auto_by_frame[frame])
 
-    cohort = _evaluate(cases, drawing_for, options)
-    cohort.notes += [
-        f"{autos[frame].path} has no reference."
-        for frame in autos.keys() - cases.keys()
-    ]
-    return cohort
-
-
-def evaluate_template(
-    folder: Path, template: Template, settings: Settings, options: Options
-) -> Cohort:
-    """By way of the encoded RTSTRUCT, so that what is judged is what would be sent."""
-    from contour_node.dicom.rtstruct_writer import write_rtstruct  # noqa: PLC0415
-    from contour_node.pipeline import Pipeline  # noqa: PLC0415 - comparing files needs none of it
-
-    pipeline = Pipeline(settings.models, settings.node.device)
-
-    def drawing_for(_frame: str, series: Series | None) -> Drawing:
-        assert series is not None
-        with NamedTemporaryFile() as file:
-            Path(file.name).write_bytes(
-                write_rtstruct(pipeline.contour(series, template), Dialect()).content
-            )
-            return Drawing.read(Path(file.name))
-
-    return _evaluate(gather(folder, folder, folder), drawing_for, options)
+    evaluation = evaluate_cases(cases, auto_contours, options, progress)
+    for frame, rtstruct in auto_by_frame.items():
+        if frame not in cases:
+            evaluation.warnings.append(f"{rtstruct.name} has no reference.")
+    return evaluation
 
 
-def _evaluate(
-    cases: dict[str, CaseFiles],
-    drawing_for: Callable[[str, Series | None], Drawing],
+def evaluate_cases(
+    cases: dict[str, ReferenceCase],
+    auto_contours: AutoContours,
     options: Options,
-) -> Cohort:
-    """A case without a result counts as a miss of all its structures."""
-    cohort, unused = Cohort(), set[str]()
-    console = Console(stderr=True)
-    for frame, case in track(
-        cases.items(),
-        "Evaluating",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    ):
-        reference = Drawing.read(case.reference.path)
-        series = (
-            assemble_series(case.images, accept_lossy=True) if case.images else None
-        )
+    progress: Progress,
+) -> Evaluation:
+    """A case without automatic contours counts as a miss of all its structures."""
+    comparisons = []
+    warnings = []
+    auto_names: set[str] = set()
+    for done, (frame, case) in enumerate(cases.items()):
+        progress("Evaluating", done / len(cases))
+        reference = Drawing.of(case.rtstruct)
+        series = None
+        if case.images:
+            series = assemble_series(case.images, accept_lossy=True)
         try:
-            auto = drawing_for(frame, series)
+            auto = auto_contours(frame, series)
         except HoldError as error:
             auto = replace(reference, rois={})
-            cohort.notes.append(f"{reference.patient_id} counts as missed: {error}")
-        own = compare(
-            auto, reference, options, series.volume if series else None, case.dose()
+            warnings.append(f"{reference.patient_id} counts as missed: {error}")
+        auto_names.update(auto.rois)
+        comparisons += compare(
+            auto,
+            reference,
+            options,
+            images=series.volume if series else None,
+            dose=read_dose(case.rtdose) if case.rtdose else None,
         )
-        unused |= set(auto.rois) - {each.auto_structure for each in own}
-        cohort.comparisons += own
-    if unused := unused - {each.auto_structure for each in cohort.comparisons}:
-        cohort.notes.append(f"In no reference: {', '.join(sorted(unused))}.")
-    if outside := {
-        each.structure
-        for each in cohort.comparisons
-        if each.dose.get("outside_dose_cc")
-    }:
-        cohort.notes.append(
-            f"Partly off the dose grid, which counts as 0 Gy: {', '.join(sorted(outside))}."
-        )
-    structures = {each.structure for each in cohort.comparisons}
+    structures = {comparison.structure for comparison in comparisons}
     options.require_known_constraints(sorted(structures))
-    if idle := [
-        name
-        for name in (*options.constraints, *options.common_slices)
-        if not options.is_among(name, structures)
-    ]:
-        cohort.notes.append(
-            f"Named in the options, and in no reference: {', '.join(idle)}."
-        )
-    if options.constraints and (
-        undosed := {each.case for each in cohort.comparisons if not each.dose}
-    ):
-        cases_text = ", ".join(sorted(undosed))
-        cohort.notes.append(
-            f"Constraints were NOT TESTED where there is no dose: {cases_text}."
-        )
-    return cohort
+    for what, names in _not_measured(comparisons, auto_names, options):
+        if names:
+            warnings.append(f"{what}: {', '.join(names)}.")
+    return Evaluation(comparisons, warnings, options)
+
+
+def _not_measured(
+    comparisons: list[Comparison],
+    auto_names: set[str],
+    options: Options,
+) -> Iterator[tuple[str, list[str]]]:
+    """What a reader might wrongly take for measured: each kind, and the names of it."""
+    paired = {each.auto_structure for each in comparisons}
+    yield "In no reference", sorted(auto_names - paired)
+
+    outside = {
+        each.structure for each in comparisons if each.dose.get("outside_dose_cc")
+    }
+    yield "Partly off the dose grid, which counts as 0 Gy", sorted(outside)
+
+    structures = {each.structure for each in comparisons}
+    named = (*options.constraints, *options.common_slices)
+    absent = [name for name in named if not options.is_among(name, structures)]
+    yield "Named in the options, and in no reference", absent
+
+    if options.constraints:
+        without_dose = {each.case for each in comparisons if not each.dose}
+        yield "Constraints were NOT TESTED where there is no dose", sorted(without_dose)

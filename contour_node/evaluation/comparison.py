@@ -1,7 +1,9 @@
 """One automatic structure set against one reference."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,15 @@ from contour_node.core.geometry import Floats
 from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
 from contour_node.dicom.dose import Dose
-from contour_node.errors import ConfigError
+from contour_node.errors import ConfigError, ContourNodeError
 from contour_node.evaluation.drawings import Canvas, Drawing
-from contour_node.evaluation.dvh import Constraint, Dvh, dvh_of
+from contour_node.evaluation.dvh import (
+    Constraint,
+    Dvh,
+    dvh_of,
+    parse_metric,
+    read_constraints,
+)
 from contour_node.evaluation.metrics import (
     DEFAULT_TOLERANCE_MM,
     Agreement,
@@ -33,6 +41,29 @@ class Options:
     common_slices: tuple[str, ...] = ()
     dose_metrics: tuple[str, ...] = ()
     constraints: dict[str, list[Constraint]] = field(default_factory=dict)
+
+    @classmethod
+    def checked(
+        cls,
+        aliases: Aliases,
+        tolerance_mm: float = DEFAULT_TOLERANCE_MM,
+        common_slices: Iterable[str] = (),
+        dose_metrics: Iterable[str] = (),
+        constraints_file: Path | None = None,
+    ) -> "Options":
+        """Options as a user gave them. A mistake is refused before any work is done."""
+        if not 0 <= tolerance_mm < math.inf:
+            raise ContourNodeError(f"The tolerance cannot be {tolerance_mm} mm.")
+        metrics = _as_tuple(dose_metrics)
+        try:
+            for metric in metrics:
+                parse_metric(metric)
+        except ValueError as error:
+            raise ContourNodeError(f"{error}.") from error
+        constraints = read_constraints(constraints_file) if constraints_file else {}
+        return cls(
+            aliases, tolerance_mm, _as_tuple(common_slices), metrics, constraints
+        )
 
     def is_among(self, name: str, names: Iterable[str]) -> bool:
         return bool(pair_names([name], list(names), self.aliases))
@@ -210,11 +241,8 @@ def _picture(auto: Mask, reference: Mask, images: Volume | None) -> Picture:
     margins = (
         (_PICTURE_MARGIN_MM / np.array(grid.pixel_spacing_mm)).astype(int).tolist()
     )
-    sides = zip(either.box[1:], margins, grid.shape[1:], strict=True)
-    box = (
-        slice(z, z + 1),
-        *(slice(max(s.start - m, 0), min(s.stop + m, size)) for s, m, size in sides),
-    )
+    box = either.box.with_side(0, slice(z, z + 1))
+    box = box.grown((0, *margins)).clipped_to(grid.shape)
     values = images.values_zyx[box][0].copy() if images else None
     return Picture(
         auto.within(box)[0],
@@ -222,3 +250,8 @@ def _picture(auto: Mask, reference: Mask, images: Volume | None) -> Picture:
         values,
         grid.pixel_spacing_mm[0] / grid.pixel_spacing_mm[1],
     )
+
+
+def _as_tuple(texts: Iterable[str]) -> tuple[str, ...]:
+    """A single text is one item, and not a row of letters."""
+    return (texts,) if isinstance(texts, str) else tuple(texts)

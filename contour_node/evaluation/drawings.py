@@ -8,13 +8,12 @@ from statistics import median_low
 import numpy as np
 
 from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.limits import MAX_EXTENT_MM, MAX_SLICES
 from contour_node.core.mask import Mask
 from contour_node.dicom.gaps import GAP_FACTOR
-from contour_node.dicom.image import Image, holding_on_damage
+from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.dicom.pairing import frame_of_reference, structure_sets
-from contour_node.dicom.parsing import MAX_SLICES
 from contour_node.dicom.rtstruct_reader import Roi, read_rois
-from contour_node.dicom.stack import MAX_EXTENT_MM
 from contour_node.errors import ContourNodeError
 from contour_node.structures.filling import fill_outlines
 
@@ -27,27 +26,34 @@ _PHASE_YX = np.array([0.4142, 0.7321])
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
-    path: Path
+    name: str  # of its file, for messages
     patient_id: str
     frame_of_reference_uid: str
     rois: dict[str, Roi]  # those that enclose something
 
     @classmethod
     def read(cls, path: Path, may_be_blank: bool = False) -> "Drawing":
-        file = Image.read(path)
-        with holding_on_damage(f"{path} cannot be read"):
+        return cls.of(Instance.read(path), may_be_blank)
+
+    @classmethod
+    def of(cls, rtstruct: Instance, may_be_blank: bool = False) -> "Drawing":
+        # Read anew, so that a cohort does not keep every contour that it has parsed.
+        file = Instance.read(rtstruct.source)
+        with holding_on_damage(f"{file.name} cannot be read"):
             if not structure_sets([file]):
-                raise ContourNodeError(f"{path} is not an RTSTRUCT.")
+                raise ContourNodeError(f"{file.name} is not an RTSTRUCT.")
             rois = [roi for roi in read_rois(file.header) if roi.outlines_lps]
         if not (rois or may_be_blank):
-            raise ContourNodeError(f"{path} has no closed contour.")
+            raise ContourNodeError(f"{file.name} has no closed contour.")
         outlines = (outline for roi in rois for outline in roi.outlines_lps)
         if not all(np.abs(outline).max() < 100 * MAX_EXTENT_MM for outline in outlines):
-            raise ContourNodeError(f"{path} has a contour with impossible numbers.")
+            raise ContourNodeError(
+                f"{file.name} has a contour with impossible numbers."
+            )
         by_name: dict[str, Roi] = {}
         for number, roi in enumerate(rois, 1):
             by_name[f"{roi.name} #{number}" if roi.name in by_name else roi.name] = roi
-        return cls(path, file.text("PatientID"), frame_of_reference(file), by_name)
+        return cls(file.name, file.text("PatientID"), frame_of_reference(file), by_name)
 
     @cached_property
     def normal(self) -> Floats:
@@ -66,7 +72,7 @@ class Drawing:
         along = [o @ normal for roi in self.rois.values() for o in roi.outlines_lps]
         if max(map(np.ptp, along)) > _FLAT_MM:
             raise ContourNodeError(
-                f"The contours of {self.path} lie in other planes than the rest."
+                f"The contours of {self.name} lie in other planes than the rest."
             )
         drawn = np.sort([each.mean() for each in along])
         return _without_gaps(drawn[np.diff(drawn, prepend=-np.inf) > _SAME_PLANE_MM])
@@ -85,7 +91,7 @@ class Canvas:
     def __init__(self, drawings: list[Drawing], images: Geometry | None = None) -> None:
         for other in drawings[1:]:
             frames = drawings[0].frame_of_reference_uid, other.frame_of_reference_uid
-            require_same_frame(*frames, f"{drawings[0].path} and {other.path}")
+            require_same_frame(*frames, f"{drawings[0].name} and {other.name}")
         self._images = images
         self._normal = images.normal if images else drawings[0].normal
         self._own = {

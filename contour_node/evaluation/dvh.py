@@ -95,7 +95,7 @@ def dvh_of(drawing: Drawing, name: str, dose: Dose, canvas: Canvas) -> Dvh | Non
     require_same_frame(
         drawing.frame_of_reference_uid,
         dose.frame_of_reference_uid,
-        f"{drawing.path} and the dose",
+        f"{drawing.name} and the dose",
     )
     roi = drawing.rois[name]
     area_mm2 = sum(

@@ -98,8 +98,5 @@ def on_common_slices(first: Mask, second: Mask) -> tuple[Mask, Mask]:
     )
     if start >= stop:
         return first, second
-    box = tuple(
-        slice(start, stop) if each == axis else side
-        for each, side in enumerate(grid.whole)
-    )
+    box = grid.whole.with_side(axis, slice(start, stop))
     return Mask.of(grid, first.within(box), box), Mask.of(grid, second.within(box), box)

@@ -20,7 +20,7 @@ MAX_OBSERVERS = 20
 def staple(masks: list[Mask]) -> Mask:
     """Warfield's consensus. Voxels with the same votes share one estimate."""
     either = union(masks, masks[0].geometry)
-    box = tuple(slice(side.start - 2, side.stop + 2) for side in either.box)
+    box = either.box.grown(2)
     codes = sum(mask.within(box).astype(np.int32) << n for n, mask in enumerate(masks))
     counts = np.bincount(np.ravel(codes), minlength=2 ** len(masks))
     seen = np.flatnonzero(counts)

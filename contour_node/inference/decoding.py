@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contour_node.core.geometry import Box, Geometry
-from contour_node.core.mask import Mask, around, overlap, shifted, union
+from contour_node.core.box import Box
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Mask, union
 from contour_node.inference.guard import Found
 from contour_node.inference.resampling import resample
 from contour_node.models.manifest import Label, Manifest, NnUNetRecipe
@@ -120,17 +121,14 @@ class _Slab:
         ]
         if not targets:
             return
-        whole = around(targets)
-        origin = [-side.start for side in whole]
-        best = self.logits.new_full(
-            [s.stop - s.start for s in whole], _LOSES / 2, dtype=torch.float32
-        )
+        whole = Box.around(targets)
+        best = self.logits.new_full(whole.shape, _LOSES / 2, dtype=torch.float32)
         classes = torch.zeros_like(best, dtype=torch.int16)
         for output, (source, target) in boxes.items():
-            if shared := overlap(target, whole):
+            if shared := target.overlap(whole):
                 fine, here = (
                     self._interpolated(output, source, shared),
-                    shifted(shared, origin),
+                    shared.relative_to(whole),
                 )
                 classes[here].masked_fill_(
                     fine > (0 if recipe.region_classes else best[here]),
@@ -144,8 +142,8 @@ class _Slab:
                 for output, (_, t) in boxes.items()
                 if class_of[output] in label.classes
             ]:
-                box = around(own)
-                here_classes = painted[shifted(box, origin)]
+                box = Box.around(own)
+                here_classes = painted[box.relative_to(whole)]
                 inside = np.logical_or.reduce(
                     [here_classes == value for value in label.classes]
                 )
@@ -160,21 +158,19 @@ class _Slab:
                 np.flatnonzero(profile[output])[[0, -1]].tolist()
                 for profile in (rows, columns)
             ]
-            tight = self.grid.crop((self.planes, *(slice(a, b + 1) for a, b in ends)))
+            won = Box(self.planes, *(slice(a, b + 1) for a, b in ends))
+            tight = self.grid.crop(won)
             target = self.image.box_around(tight.corners_lps((0.5, 1, 1)))
-            sides = zip(ends, self.grid.shape[1:], strict=True)
-            source = tuple(
-                slice(max(a - 2, 0), min(b + 3, size)) for (a, b), size in sides
-            )
-            if overlap(target, self.image.whole):
+            source = won.grown((0, 2, 2)).clipped_to(self.grid.shape)
+            if target.overlap(self.image.whole):
                 boxes[output] = source, target
         return boxes
 
     def _interpolated(self, output: int, source: Box, target: Box) -> Tensor:
-        values = self.logits[:, source[0], source[1], output].float()
+        values = self.logits[:, source.y, source.x, output].float()
         return resample(
             values,
-            self.grid.crop((self.planes, *source)),
+            self.grid.crop(source),
             self.image.crop(target),
             _LOSES,
         )

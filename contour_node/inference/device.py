@@ -1,16 +1,9 @@
 """Choosing the processor, and getting its full speed."""
 
-import ctypes
-import sys
-
 import torch
 
 from contour_node.errors import ContourNodeError
 from contour_node.models.manifest import Manifest
-
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
-_M_ARENA_MAX = -8
 
 
 def choose_device(setting: str) -> torch.device:
@@ -23,22 +16,6 @@ def choose_device(setting: str) -> torch.device:
             f"device = {setting}, but torch finds {torch.cuda.device_count()} CUDA devices."
         )
     return device
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large buffers: mapping them anew costs as much as the convolutions."""
-    if sys.platform == "linux":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(
-            _M_ARENA_MAX, 1
-        )  # the arenas of further threads cannot hold large buffers
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-def return_freed_memory() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

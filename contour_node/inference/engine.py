@@ -10,19 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contour_node.core.geometry import Box, Geometry
-from contour_node.core.mask import Mask, overlap, shifted
+from contour_node.core.box import Box
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Mask
+from contour_node.core.progress import Progress, ignore_progress
 from contour_node.core.volume import Volume
 from contour_node.inference.decoding import decode, label_map
-from contour_node.inference.device import (
-    choose_device,
-    keep_freed_memory,
-    return_freed_memory,
-)
+from contour_node.inference.device import choose_device
 from contour_node.inference.guard import Found
 from contour_node.inference.nnunet_preparation import prepare_nnunet
 from contour_node.inference.preparation import prepare_own
 from contour_node.inference.tiling import Resources, predict
+from contour_node.memory import return_freed_memory
 from contour_node.models.installed import Model
 from contour_node.models.manifest import Manifest, Region
 from contour_node.models.network import UNet
@@ -38,14 +37,11 @@ Result = TypeVar("Result")
 class Engine:
     """Keeps networks loaded, and runs one at a time."""
 
-    def __init__(
-        self, device: str, report: Callable[[str, float], None] | None = None
-    ) -> None:
+    def __init__(self, device: str, report: Progress = ignore_progress) -> None:
         """`report` is told each model's name, and the share of the scan that it has done."""
-        self.device, self._report = choose_device(device), report or (lambda *_: None)
+        self.device, self._report = choose_device(device), report
         self._networks: dict[Manifest, list[UNet]] = {}
         self._lock = threading.RLock()
-        keep_freed_memory()
 
     def load(self, model: Model) -> list[UNet]:
         """They wait in main memory, so that one model at a time has the GPU's."""
@@ -116,7 +112,7 @@ class Engine:
         ).astype(int)
         starts = np.maximum(np.ceil(index.min(axis=0)) - margin, 0)
         stops = np.minimum(np.floor(index.max(axis=0)) + 1 + margin, image.shape)
-        return tuple(slice(int(a), int(b)) for a, b in zip(starts, stops, strict=True))
+        return Box.between(starts, stops)
 
     def _run(
         self,
@@ -195,7 +191,5 @@ class Engine:
 
 
 def _is_air(body: Mask, tile: Geometry) -> bool:
-    shared = overlap(body.geometry.box_around(tile.corners_lps(1)), body.box)
-    return not (
-        shared and body.voxels_zyx[shifted(shared, [-s.start for s in body.box])].any()
-    )
+    shared = body.box.overlap(body.geometry.box_around(tile.corners_lps(1)))
+    return not (shared and body.voxels_zyx[shared.relative_to(body.box)].any())

@@ -8,7 +8,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from contour_node.core.geometry import Box, Floats, Geometry
+from contour_node.core.box import Box
+from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.orientation import evenly_spaced, turned
 from contour_node.core.volume import Volume
@@ -184,7 +185,7 @@ def _resize(
 ) -> Tensor:
     """A spline overshoots, so its result is clipped to the range of what it was made from."""
     if values.shape == tuple(shape):
-        return normalised((slice(None),))
+        return normalised(Box.of_shape(values.shape))
     axis = separate or 0
     others = [other for other in range(3) if other != axis]
     rows, columns = (
@@ -198,7 +199,9 @@ def _resize(
     step = max(1, _CHUNK_VOXELS * len(planes) // values.numel())
     for start in range(0, len(planes), step):
         part = slice(start, start + step)
-        chunk = normalised((*[slice(None)] * axis, part)).movedim(axis, 0)
+        chunk = normalised(Box.of_shape(values.shape).with_side(axis, part)).movedim(
+            axis, 0
+        )
         planes[part] = rows @ chunk @ columns.T
         ranges[:, part] = torch.stack(
             [chunk.amin((1, 2), True), chunk.amax((1, 2), True)]

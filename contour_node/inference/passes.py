@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from contour_node.core.geometry import Box
+from contour_node.core.box import Box
 from contour_node.core.mask import Mask, union
 from contour_node.core.volume import Volume
 from contour_node.inference.guard import Found, is_known_anatomy

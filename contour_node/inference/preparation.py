@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contour_node.core.geometry import Box, Geometry
+from contour_node.core.box import Box
+from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.volume import AIR_HU, MAX_HU, Volume
 from contour_node.inference.resampling import resample

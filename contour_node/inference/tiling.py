@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
-from contour_node.core.geometry import Box
-from contour_node.core.mask import overlap, shifted
+from contour_node.core.box import Box
 from contour_node.inference.device import reduced_precision
 from contour_node.models.manifest import Ints, Manifest
 from contour_node.models.network import UNet, input_channels
@@ -43,7 +42,7 @@ def tile_boxes(shape: Sequence[int], patch: Ints, step: float) -> list[Box]:
             np.arange(count) * ((size - width) / max(count - 1, 1))
         ).astype(int)
         sides.append([slice(start, start + width) for start in starts.tolist()])
-    return list(product(*sides))
+    return [Box(*three) for three in product(*sides)]
 
 
 def centre_weights(patch: Ints) -> Tensor:
@@ -61,16 +60,14 @@ def predict(
 ) -> Iterator[Tensor]:
     """Logits (z, y, x, outputs) of successive slabs."""
     missing = np.maximum(np.subtract(manifest.patch, values.shape), 0).tolist()
-    inside = tuple(
-        slice(m // 2, m // 2 + n) for m, n in zip(missing, values.shape, strict=True)
-    )
+    inside = Box.of_shape(values.shape).shifted(np.floor_divide(missing, 2))
     if any(missing):
         padding = [side for m in reversed(missing) for side in (m // 2, m - m // 2)]
         values = pad(values, padding)
     boxes = tile_boxes(values.shape, manifest.patch, manifest.tile_step)
-    origin = [-side.start for side in inside]
     tiles = [
-        (box, is_air(shifted(overlap(box, inside) or inside, origin))) for box in boxes
+        (box, is_air((box.overlap(inside) or inside).relative_to(inside)))
+        for box in boxes
     ]
     buffer_bytes = 2 * manifest.outputs * manifest.patch[0] * values[0].numel()
     is_small = buffer_bytes * len(networks) <= MAX_BUFFER_BYTES

@@ -3,7 +3,8 @@
 from functools import cache
 from typing import Literal
 
-from contour_node import BUNDLED
+from contour_node.core.modality import Modality
+from contour_node.installation import BUNDLED
 from contour_node.models.manifest import Part, Region
 
 Profile = Literal["nnunet", "totalsegmentator", "cads"]
@@ -13,7 +14,7 @@ class Published(Part):
     group: str = ""  # a task that its publisher runs as several networks
     dataset: str
     profile: Profile
-    modality: Literal["CT", "MR"]
+    modality: Modality
     configuration: str = "3d_fullres"
     region: Region | None = None
     url: str

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from contour_node import BUNDLED
 from contour_node.errors import ContourNodeError
+from contour_node.installation import BUNDLED
 from contour_node.models.catalogue import catalogue, members
 from contour_node.models.manifest import Manifest, Provenance
 from contour_node.structures.aliases import usable_names

@@ -7,6 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from contour_node.core.modality import Modality
+
 Ints = tuple[int, int, int]
 Millimetres = tuple[float, float, float]
 
@@ -88,7 +90,7 @@ class Manifest(Part):
     version: str
     weights_sha256: str = ""
     provenance: Provenance = Provenance()
-    modality: Literal["CT", "MR"]
+    modality: Modality
     labels: tuple[Label, ...]
     max_spacing_mm: Millimetres  # coarser images are held; superior, posterior, left
 

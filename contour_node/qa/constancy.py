@@ -3,7 +3,7 @@
 import json
 
 from contour_node.config.settings import Settings
-from contour_node.dicom.series import Series
+from contour_node.core.case import Case
 from contour_node.errors import HoldError
 from contour_node.files import replace_file
 from contour_node.pipeline import Pipeline
@@ -22,9 +22,7 @@ def check_constancy(
 ) -> str:
     """What differs from this machine's first run, or its last accepted one; empty if nothing."""
     try:
-        result = pipeline.contour(
-            Series(average_head(), [], []), settings.template(TEMPLATE)
-        )
+        result = pipeline.contour(Case.of(average_head()), settings.template(TEMPLATE))
     except HoldError as error:
         problem = (
             f"The constancy test of {owner} failed, as the demo head was held. {error}"

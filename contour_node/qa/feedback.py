@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import delete, select
 from sqlalchemy.exc import InterfaceError, OperationalError
 
-from contour_node.dicom.image import Image, filed_text
+from contour_node.dicom.instance import Instance, filed_text
 from contour_node.dicom.pairing import frame_of_reference, named_series
 from contour_node.evaluation.comparison import Options, compare
 from contour_node.evaluation.drawings import Drawing
@@ -68,7 +68,7 @@ def _try_to_review(store: Store, path: Path, aliases: Aliases) -> None:
 
 
 def _review(store: Store, path: Path, aliases: Aliases) -> None:
-    returned = Image.read(path)
+    returned = Instance.read(path)
     job, sent_path = _sent_for(store, returned)
     approved = Drawing.read(path)
     # With ours as the reference, all that we sent gets a row, and a removed one is a miss.
@@ -112,7 +112,7 @@ def _review(store: Store, path: Path, aliases: Aliases) -> None:
                 transaction.alert(alert)
 
 
-def _sent_for(store: Store, returned: Image) -> tuple[Job, Path]:
+def _sent_for(store: Store, returned: Instance) -> tuple[Job, Path]:
     if returned.text("ApprovalStatus") == "REJECTED":
         raise _UnpairedError(f"The structure set {returned.uid} is marked as rejected.")
     in_frame = select(Job).filter_by(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from contour_node import BUNDLED
 from contour_node.core.geometry import Geometry
+from contour_node.core.modality import Modality
 from contour_node.core.volume import AIR_HU, Volume
+from contour_node.installation import BUNDLED
 
 # The directions of the rows and of the columns.
 POSITIONS = {
@@ -40,7 +41,7 @@ def average_head() -> Volume:
     hu = np.stack(
         [ndimage.zoom(plane, step_mm, grid_mode=True, mode="nearest") for plane in hu]
     )
-    return Volume(hu, Geometry.regular(hu.shape, (step_mm, 1, 1)), "CT")
+    return Volume(hu, Geometry.regular(hu.shape, (step_mm, 1, 1)), Modality.CT)
 
 
 def block_phantom(position: str) -> Volume:
@@ -59,4 +60,4 @@ def block_phantom(position: str) -> Volume:
             block.centre_lps + np.outer((-0.5, 0.5), block.sides_mm)
         )
         hu[tuple(map(slice, *np.ceil(np.sort(corners, axis=0)).astype(int)))] = block.hu
-    return Volume(hu, grid, "CT")
+    return Volume(hu, grid, Modality.CT)

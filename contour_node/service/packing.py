@@ -1,10 +1,8 @@
 """Encoding a result for its destinations. Those that speak one dialect share its files."""
 
-from dataclasses import replace
-
 from contour_node.config.settings import Destination, Settings
-from contour_node.dicom.rtstruct_writer import write_rtstruct
-from contour_node.dicom.structure_set import Dialect, StructureSet
+from contour_node.contouring import ContourResult
+from contour_node.dicom.dialect import Dialect
 from contour_node.store.schema import Delivery, OutgoingRow
 from contour_node.store.spool import Spool, key_in
 from contour_node.store.states import Kind, State
@@ -13,7 +11,7 @@ from contour_node.workflow.work import Claim
 
 
 def pack(
-    result: StructureSet, claim: Claim, settings: Settings, spool: Spool
+    result: ContourResult, claim: Claim, settings: Settings, spool: Spool
 ) -> list[Delivery]:
     """The files are stored now, so that every attempt sends the same bytes."""
     files = _Files(result, spool, claim.key)
@@ -35,7 +33,7 @@ def pack(
 
 
 class _Files:
-    def __init__(self, result: StructureSet, spool: Spool, key: str) -> None:
+    def __init__(self, result: ContourResult, spool: Spool, key: str) -> None:
         self._result = result
         self._spool = spool
         self._key = key
@@ -45,20 +43,16 @@ class _Files:
     def rtstruct(self, dialect: Dialect, replaces_uid: str) -> tuple[str, str]:
         """Its UID and its file's name."""
         if (dialect, replaces_uid) not in self._rtstructs:
-            encoded = write_rtstruct(
-                replace(self._result, replaces_uid=replaces_uid), dialect
-            )
+            encoded = self._result.encode(dialect, replaces_uid)
             name = self._spool.add_result(self._key, encoded.content)
             self._rtstructs[dialect, replaces_uid] = encoded.uid, name
         return self._rtstructs[dialect, replaces_uid]
 
     def segmentations(self, dialect: Dialect) -> list[str]:
-        from contour_node.dicom.segmentation import write_segmentations  # noqa: PLC0415 - slow
-
         if dialect not in self._segmentations:
             self._segmentations[dialect] = [
                 self._spool.add_result(self._key, encoded.content)
-                for encoded in write_segmentations(self._result, dialect)
+                for encoded in self._result.encode_segmentations(dialect)
             ]
         return self._segmentations[dialect]
 
@@ -85,7 +79,7 @@ def _delivery_to(destination: Destination, claim: Claim, files: _Files) -> Deliv
     )
 
 
-def _off_axial_objection(result: StructureSet, destination: Destination) -> str:
+def _off_axial_objection(result: ContourResult, destination: Destination) -> str:
     setting, volume = destination.keys.non_axial, result.series.volume
     if volume.geometry.is_axial or setting in ("send", volume.modality.lower()):
         return ""

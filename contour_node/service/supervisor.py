@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from contour_node import module_command
 from contour_node.config.settings import Settings
 from contour_node.errors import REFUSED, ContourNodeError
+from contour_node.installation import module_command
 from contour_node.service.process import (
     STOP_SIGNALS,
     on_signals,

@@ -2,15 +2,15 @@
 
 import logging
 import time
-from dataclasses import replace
 
-from contour_node.config.commissioning import commissioning_status
 from contour_node.config.settings import Settings
+from contour_node.contouring import ContourResult, contour_scan
 from contour_node.dicom.content import digest_of_series
-from contour_node.dicom.image import filed_text
+from contour_node.dicom.instance import filed_text
+from contour_node.dicom.rtstruct_writer import beyond_ihe_ro
 from contour_node.dicom.series import Series, read_series
-from contour_node.dicom.structure_set import StructureSet
 from contour_node.errors import ContourNodeError, HoldError
+from contour_node.memory import return_freed_memory
 from contour_node.network.dimse.counting import require_source_count
 from contour_node.pipeline import Pipeline
 from contour_node.qa.constancy import check_constancy
@@ -70,6 +70,7 @@ class Worker(Role):
             )
         finally:
             del self._claims[id(claim)]
+            return_freed_memory()
         return True
 
     def _next_task(self) -> bool:
@@ -99,19 +100,16 @@ class Worker(Role):
         digest = digest_of_series(series, settings.routing_keywords)
         read = time.monotonic()
         template = settings.template(claim.template)
-        result = self._pipeline.contour(series, template)
-        commissioning = commissioning_status(template, settings)
-        result = replace(
-            result, commissioning=commissioning, doubts=tuple(claim.doubts)
-        )
+        result = contour_scan(series, template, settings, self._pipeline, claim.doubts)
+        drawn = result.structure_set.drawn
         contoured = time.monotonic()
         deliveries = pack(result, claim, settings, self.store.spool)
         summary = {
-            "template": result.template,
-            "model": result.models,
-            "structures": [structure.name for structure in result.drawn],
+            "template": result.structure_set.template,
+            "model": result.structure_set.models,
+            "structures": [structure.name for structure in drawn],
             "confidence": [
-                f"{s.name}:{s.confidence:.2f}" for s in result.drawn if s.confidence
+                f"{s.name}:{s.confidence:.2f}" for s in drawn if s.confidence
             ],
             "slices": len(series.frames),
             "localizers": len(series.localizers) or None,
@@ -119,7 +117,7 @@ class Worker(Role):
             "contour_s": contoured - read,
             "write_s": time.monotonic() - contoured,
             "warnings": "; ".join(result.warnings),
-            "notes": "; ".join(result.notes),
+            "notes": "; ".join(beyond_ihe_ro(series)),
         }
         origin = _origin(result, digest, settings.routing_keywords)
         if not self._work.publish(claim, origin, deliveries, summary):
@@ -142,7 +140,7 @@ def _read_whole_series(claim: Claim, settings: Settings) -> Series:
 
 
 def _origin(
-    result: StructureSet, content_digest: str, routing_keywords: list[str]
+    result: ContourResult, content_digest: str, routing_keywords: list[str]
 ) -> Origin:
     header = result.series.images[0].header
     names = [
@@ -159,9 +157,9 @@ def _origin(
                 "volume_cc": s.mask.volume_cc,
                 "warnings": s.warnings,
             }
-            for s in result.structures
+            for s in result.structure_set.structures
         },
-        models="".join(f"|{model}" for model in result.models),
+        models="".join(f"|{model}" for model in result.structure_set.models),
         scanner=" ".join(filter(None, names)) or "an unnamed scanner",
         frame_of_reference_uid=filed_text(header, "FrameOfReferenceUID"),
     )

@@ -26,9 +26,7 @@ def fill_holes(mask: Mask) -> Mask:
 def midline_x(body: Mask, level: Mask) -> float:
     """The patient x of the body's centre, over the axial planes that a structure spans."""
     axis = body.geometry.axial_axis
-    box = tuple(
-        level.box[axis] if each == axis else side for each, side in enumerate(body.box)
-    )
+    box = body.box.with_side(axis, level.box[axis])
     return float(
         (Mask.of(body.geometry, body.within(box), box) or body).centroid_lps[0]
     )

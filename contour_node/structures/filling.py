@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from contour_node.core.box import Box
 from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.mask import Mask
 
@@ -41,4 +42,4 @@ def _between_crossings(crossings_zyx: np.ndarray, geometry: Geometry) -> Mask:
     at = np.sort(np.ravel_multi_index(tuple(crossings_zyx - low[:, None]), shape))
     run_lengths = np.diff(at, prepend=0, append=np.prod(shape))
     voxels = np.repeat(np.arange(len(run_lengths)) % 2 == 1, run_lengths).reshape(shape)
-    return Mask.of(geometry, voxels, tuple(map(slice, low.tolist(), high.tolist())))
+    return Mask.of(geometry, voxels, Box.between(low, high))

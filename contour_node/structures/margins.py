@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contour_node.core.geometry import Box, Floats, Geometry
+from contour_node.core.box import Box
+from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.mask import Bools, Mask
 
 MAX_MARGIN_MM = 100

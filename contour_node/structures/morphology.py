@@ -60,7 +60,7 @@ def fill_holes(voxels: Bools, axis: int, max_pixels: float | None = None) -> Boo
 def components(
     voxels: Bools, touching_at_corners: bool = False
 ) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Connected components numbered from 1, and their voxel counts by number (0 for the background)."""
+    """Connected components numbered from 1, and the voxel count of each number."""
     numbers, count = ndimage.label(
         voxels, np.ones((3,) * voxels.ndim) if touching_at_corners else None
     )

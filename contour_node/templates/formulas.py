@@ -1,29 +1,43 @@
-"""The formulas of a template, such as `PTV & shrink(Body, 3)`, parsed into trees."""
+"""Parsing the formulas of a template, such as `PTV & shrink(Body, 3)`, into trees."""
 
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from contour_node.structures.margins import MAX_MARGIN_MM, Margin
 
-OPERATORS = {"|": "union", "+": "union", "&": "intersection", "-": "difference"}
+OPERATORS = {
+    "|": "union",
+    "+": "union",
+    "&": "intersection",
+    "-": "difference",
+}
 MARGIN_FUNCTIONS = ("expand", "shrink")
 FUNCTIONS = (*MARGIN_FUNCTIONS, "largest", "fill_holes", "left", "right")
 DIRECTIONS = tuple(field.name for field in fields(Margin))
 MAX_TOKENS = 400
 
-_TOKEN = re.compile(r'[\w^~.]+(?:[-:][\w^~.]+)*(?::"[^"]+")?|\S')
+_TOKEN = re.compile(
+    r"""
+    [\w^~.]+ (?: [-:] [\w^~.]+ )*  # a number, or a name such as head-neck:Larynx
+    (?: : "[^"]+" )?               # which may end in a quoted label
+    | \S                           # or any other single character
+    """,
+    re.VERBOSE,
+)
 _MILLIMETRES = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(?:mm)?")
+_END = ""  # stands for the token after the last
 
 
 @dataclass(frozen=True)
 class Name:
-    """Another structure of the template or, with a source, one that a model or `image` finds."""
+    """A label of a provider or, without a provider, another entry of the template."""
 
     label: str
-    source: str = ""
+    provider: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,7 @@ Expression = Name | Operation
 
 
 def parse(text: str) -> Expression:
-    """Raises ValueError with what is wrong."""
+    """Parse a formula, or raise ValueError with what is wrong in it."""
     tokens = _TOKEN.findall(text)
     if len(tokens) > MAX_TOKENS:
         raise ValueError(
@@ -45,45 +59,53 @@ def parse(text: str) -> Expression:
         )
     parser = _Parser(tokens)
     expression = parser.expression()
-    parser.expect("")
+    parser.expect(_END)
     return expression
 
 
 def names_in(expression: Expression) -> Iterator[Name]:
     if isinstance(expression, Name):
         yield expression
-    else:
-        for operand in expression.operands:
-            yield from names_in(operand)
+        return
+    for operand in expression.operands:
+        yield from names_in(operand)
 
 
 class _Parser:
+    """A recursive descent: each method takes the tokens of one part of a formula."""
+
     def __init__(self, tokens: list[str]) -> None:
-        self._rest = tokens[::-1]
+        self._tokens = deque(tokens)
 
     def expression(self) -> Expression:
-        operands, functions = [self._operand()], set()
-        while self._next in OPERATORS:
-            functions.add(OPERATORS[self._take()])
+        """One operand, or several that are joined by the same operator."""
+        operands = [self._operand()]
+        functions = set()
+        while self._peek() in OPERATORS:
+            operator = self._take()
+            functions.add(OPERATORS[operator])
             operands.append(self._operand())
+        if not functions:
+            return operands[0]
         if len(functions) > 1:
             raise ValueError(
                 "different operators are mixed; add brackets to say which comes first"
             )
-        return Operation(functions.pop(), tuple(operands)) if functions else operands[0]
+        return Operation(functions.pop(), tuple(operands))
 
     def expect(self, wanted: str) -> None:
-        if (found := self._take()) != wanted:
+        found = self._take()
+        if found != wanted:
             raise ValueError(f"expected {_shown(wanted)}, found {_shown(found)}")
 
-    @property
-    def _next(self) -> str:
-        return self._rest[-1] if self._rest else ""
+    def _peek(self) -> str:
+        return self._tokens[0] if self._tokens else _END
 
     def _take(self) -> str:
-        return self._rest.pop() if self._rest else ""
+        return self._tokens.popleft() if self._tokens else _END
 
     def _operand(self) -> Expression:
+        """A formula in brackets, a call of a function, or a name."""
         token = self._take()
         if token == "(":
             inner = self.expression()
@@ -91,48 +113,60 @@ class _Parser:
             return inner
         if not re.match(r"\w", token):
             raise ValueError(f"expected a structure, found {_shown(token)}")
-        if self._next == "(":
+        if self._peek() == "(":
             return self._call(token.lower())
-        source, colon, label = token.partition(":")
-        return Name(label.strip('"'), source.lower()) if colon else Name(token)
+        if ":" not in token:
+            return Name(token)
+        provider, label = token.split(":", maxsplit=1)
+        return Name(label.strip('"'), provider.lower())
 
     def _call(self, function: str) -> Operation:
         if function not in FUNCTIONS:
-            raise ValueError(
-                f"{function} is not a function; use one of {', '.join(FUNCTIONS)}"
-            )
+            choices = ", ".join(FUNCTIONS)
+            raise ValueError(f"{function} is not a function; use one of {choices}")
         self.expect("(")
         operand = self.expression()
-        margin = self._margin() if function in MARGIN_FUNCTIONS else None
+        margin = None
+        if function in MARGIN_FUNCTIONS:
+            self.expect(",")
+            margin = self._margin()
         self.expect(")")
         return Operation(function, (operand,), margin)
 
     def _margin(self) -> Margin:
-        self.expect(",")
-        all_round = None if self._next.lower() in DIRECTIONS else self._millimetres()
-        sides: dict[str, float] = {}
-        while self._next == "," or (all_round is None and not sides):
-            if all_round is not None or sides:
-                self._take()
-            direction = self._take().lower()
-            if direction not in DIRECTIONS or direction in sides:
-                raise ValueError(
-                    f"expected one of {', '.join(DIRECTIONS)}, each once, found "
-                    f"{_shown(direction)}; decimals are written with a point"
-                )
-            self.expect("=")
-            sides[direction] = self._millimetres()
-        return Margin(**{side: sides.get(side, all_round or 0) for side in DIRECTIONS})
+        """A margin such as `5`, `5, superior=10` or `left=3, right=3`."""
+        all_round_mm = 0.0
+        own_mm: dict[str, float] = {}
+        if self._peek().lower() in DIRECTIONS:
+            self._add_direction(own_mm)
+        else:
+            all_round_mm = self._millimetres()
+        while self._peek() == ",":
+            self._take()
+            self._add_direction(own_mm)
+        every_mm = dict.fromkeys(DIRECTIONS, all_round_mm) | own_mm
+        return Margin(**every_mm)
+
+    def _add_direction(self, own_mm: dict[str, float]) -> None:
+        direction = self._take().lower()
+        if direction not in DIRECTIONS or direction in own_mm:
+            choices = ", ".join(DIRECTIONS)
+            raise ValueError(
+                f"expected one of {choices}, each once, found {_shown(direction)}; "
+                "decimals are written with a point"
+            )
+        self.expect("=")
+        own_mm[direction] = self._millimetres()
 
     def _millimetres(self) -> float:
         token = self._take()
         number = _MILLIMETRES.fullmatch(token.lower())
         if not number or float(number[1]) > MAX_MARGIN_MM:
             raise ValueError(f"expected 0 to {MAX_MARGIN_MM} mm, found {_shown(token)}")
-        if self._next.lower() == "mm":
+        if self._peek().lower() == "mm":
             self._take()
         return float(number[1])
 
 
 def _shown(token: str) -> str:
-    return repr(token) if token else "the end"
+    return "the end" if token == _END else repr(token)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from contour_node.dicom.folder import dicom_files, group_series
-from contour_node.dicom.image import Image
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.pairing import images_of, structure_sets
 from contour_node.dicom.rtstruct_writer import PRODUCT
 from contour_node.dicom.series import read_series
@@ -16,7 +16,7 @@ from contour_node.training.cases import Scan, TrainingCase
 def dicom_scans(folder: Path, problems: list[str]) -> list[Scan]:
     """One for each series that has a structure set. What cannot be used is added to `problems`."""
     files = list(dicom_files(folder))
-    series, drawn = group_series(files), dict[str, list[Image]]()
+    series, drawn = group_series(files), dict[str, list[Instance]]()
     for rtstruct in structure_sets(files):
         try:
             image = images_of(rtstruct, series)[0]
@@ -58,7 +58,7 @@ def plain_dicom_scans(folder: Path) -> list[Scan]:
     ]
 
 
-def _is_approved(rtstruct: Image) -> bool:
+def _is_approved(rtstruct: Instance) -> bool:
     return rtstruct.text("ApprovalStatus") == "APPROVED"
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from contour_node.core.mask import Mask
+from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.errors import ContourNodeError
 from contour_node.inference.resampling import resample
-from contour_node.nifti import read_nifti
+from contour_node.nifti.reader import read_nifti
 from contour_node.training.cases import Scan, TrainingCase
 from contour_node.training.nifti_scans import nifti_files, stem_of
 from contour_node.training.synthesis import LabelMap
@@ -37,7 +38,7 @@ def pictured(case: TrainingCase, seed: int) -> Iterator[TrainingCase]:
         volume = case.label_map.picture(source, random, contrast)
         covers = {
             name: resample(
-                torch.from_numpy(mask.dense()).float(), source, volume.geometry, 0
+                torch.from_numpy(mask.to_array()).float(), source, volume.geometry, 0
             )
             for name, mask in case.masks.items()
         }
@@ -51,7 +52,7 @@ def _read(path: Path, tissues: Tissues) -> TrainingCase:
     """A label map is complete, so a structure that it lacks is absent. The volume is only its
     silhouette.
     """
-    labels = read_nifti(path, "MR")
+    labels = read_nifti(path, Modality.MR)
     if not (body := Mask.of(labels.geometry, labels.values_zyx != 0)):
         raise ContourNodeError(f"{path} is empty.")
     box = labels.geometry.box_around(
@@ -73,5 +74,5 @@ def _read(path: Path, tissues: Tissues) -> TrainingCase:
         n: Mask.of(grid, np.isin(present, own)[places])
         for n, own in tissues.structures.items()
     }
-    silhouette = Volume((values != 0).astype(np.float32), grid, "MR")
+    silhouette = Volume((values != 0).astype(np.float32), grid, Modality.MR)
     return TrainingCase(silhouette, masks, LabelMap.of(rows[places], grid, tissues))

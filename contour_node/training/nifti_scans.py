@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from contour_node.core.mask import Mask
+from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.errors import ContourNodeError
 from contour_node.models.nnunet.plans import classes_by_name, modality_of
-from contour_node.nifti import read_nifti
+from contour_node.nifti.reader import read_nifti
 from contour_node.training.cases import Scan, TrainingCase
 
 
@@ -29,7 +30,7 @@ def nifti_scans(folder: Path) -> list[Scan]:
 
 def read_patient_folder(image: Path) -> TrainingCase:
     """The image is CT.nii.gz or MR.nii.gz, and every other file beside it is a structure's mask."""
-    volume = read_nifti(image, stem_of(image).upper())
+    volume = read_nifti(image, Modality(stem_of(image).upper()))
     others = [path for path in nifti_files(image.parent, "*") if path != image]
     return TrainingCase(
         volume,

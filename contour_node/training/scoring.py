@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 
 from contour_node.anatomy.body import find_body
 from contour_node.core.geometry import Geometry
+from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.evaluation.metrics import Agreement, agreement
 from contour_node.inference.engine import Engine
@@ -50,7 +51,7 @@ def try_model(
     )
 
 
-def non_patients(modality: str) -> Iterator[tuple[str, TrainingCase]]:
+def non_patients(modality: Modality) -> Iterator[tuple[str, TrainingCase]]:
     grid = Geometry.regular((50, 100, 100), (3, 3, 3))
     y, x = np.ogrid[:100, :100]
     noise = np.random.default_rng(0).normal(size=grid.shape)

@@ -48,7 +48,7 @@ def prepare_source(case: TrainingCase, manifest: Manifest) -> Source:
     anywhere = (image > 0.3 * image.max().clamp(max=1667)).numpy()
     if manifest.region and (parts := union(list(case.masks.values()), body.geometry)):
         box = grid.box_around(parts.corners_lps(manifest.region.margin_mm))
-        anywhere = Mask.of(grid, np.ones_like(anywhere[box]), box).dense()
+        anywhere = Mask.of(grid, np.ones_like(anywhere[box]), box).to_array()
     covers, centres = {}, {ANYWHERE: torch.from_numpy(anywhere).nonzero().short()}
     for label, name in enumerate(manifest.label_names):
         if mask := case.masks.get(name):

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contour_node.core.geometry import Box, Floats, Geometry
-from contour_node.core.mask import overlap, shifted
+from contour_node.core.box import Box
+from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.modality import Modality
 from contour_node.core.volume import AIR_HU, Volume
 from contour_node.inference.preparation import MR_BRIGHT_PERCENTILE
 from contour_node.inference.resampling import resample
@@ -90,7 +91,7 @@ class LabelMap:
         image *= smooth_field(random, (1, 3, 3, 3), grid.shape)[0].mul_(SHADING).exp_()
         noise = torch.randn(grid.shape, generator=_generator(random))
         image.add_(noise, alpha=MAX_NOISE * random.random() ** 2).abs_()
-        return Volume(image.mul_(-AIR_HU).numpy(), grid, "MR")
+        return Volume(image.mul_(-AIR_HU).numpy(), grid, Modality.MR)
 
     def _palette(self, contrast: str, random: Generator) -> NDArray[np.float32]:
         """A value for each shade of each tissue, scaled as a real scan will be."""
@@ -122,15 +123,13 @@ class LabelMap:
         radii = random.uniform(*LESION_RADIUS_MM) * random.uniform(0.7, 1, 3)
         radii = np.ceil(radii / self.geometry.spacing_mm).astype(int)
         centre = [random.integers(side.start, side.stop) for side in box]
-        lump = tuple(
-            slice(c - r, c + r + 1) for c, r in zip(centre, radii, strict=True)
-        )
-        lump = overlap(lump, box) or box
+        lump = Box.between(centre, np.add(centre, 1)).grown(radii)
+        lump = lump.overlap(box) or box
         axes = zip(np.ogrid[lump], centre, radii, strict=True)
         distance = np.sqrt(sum(((at - c) / r) ** 2 for at, c, r in axes))
         distance += 0.2 * smooth_field(random, (1, 4, 4, 4), distance.shape)[0].numpy()
         may_change = self.tissues.has_lesions[self.shades_zyx[lump] // _SHADES]
-        here = painted[shifted(lump, [-side.start for side in box])]
+        here = painted[lump.relative_to(box)]
         for reach in (0.8, random.uniform(0.2, 0.75)):
             here[may_change & (distance < reach)] = random.uniform(0.05, 2)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from contour_node.dicom.image import Image
+from contour_node.dicom.instance import Instance
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.store.spool import checksum_in, is_intact
 from contour_node.store.states import Kind
@@ -76,7 +76,7 @@ def _is_sound(result: Outgoing) -> bool:
         return is_intact(result.path)
     # Format 1 kept no checksum. A file that was cut short lacks its last attribute.
     try:
-        stored = Image.read(result.path)
+        stored = Instance.read(result.path)
     except HoldError:
         return False
     if result.kind == Kind.RTSTRUCT:

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from contour_node.config.routing import Candidate, choose_route
 from contour_node.config.settings import Settings
-from contour_node.dicom.image import Image, holding_on_damage
+from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.errors import HoldError
 from contour_node.store.schema import Job, SeriesRow
 from contour_node.store.states import Phase, State
@@ -152,9 +152,9 @@ def route(
     try:
         with holding_on_damage("The series cannot be routed"):
             slices = (
-                image for image in map(Image.read, paths) if not image.is_localizer
+                image for image in map(Instance.read, paths) if not image.is_localizer
             )
-            image = next(slices, None) or Image.read(paths[0])
+            image = next(slices, None) or Instance.read(paths[0])
             candidate = Candidate(series.called_ae, series.calling_ae, image)
             chosen = choose_route(settings.routes, candidate)
     except HoldError as error:

@@ -10,7 +10,8 @@ from scipy import ndimage
 
 from contour_node.anatomy.body import find_body
 from contour_node.core.mask import Mask
-from contour_node.nifti import read_nifti, write_nifti
+from contour_node.nifti.reader import read_nifti
+from contour_node.nifti.writer import write_nifti
 from contour_node.structures.margins import Margin, expand, shrink
 from contour_node.training.nifti_scans import nifti_files, stem_of
 from contour_node.training.tissues import TISSUES_FILE, read_tissues
@@ -35,7 +36,7 @@ def convert_head(source: Path, target: Path) -> None:
         head.geometry, np.isin(labels, read_tissues(TISSUES).structures["Brain"])
     )
     margin = Margin(*[SULCUS_RADIUS_MM] * 6)
-    labels[shrink(expand(brain, margin), margin).dense() & (labels == FLUID)] = (
+    labels[shrink(expand(brain, margin), margin).to_array() & (labels == FLUID)] = (
         FLUID_IN_SULCI
     )
     write_nifti(head, target)
@@ -48,7 +49,9 @@ def convert_other_site(source: Path, target: Path) -> None:
         np.digitize(ndimage.gaussian_filter(scan.values_zyx, 0.5), list(LABEL_FROM_HU))
         - 1
     )
-    labels = np.array(list(LABEL_FROM_HU.values()))[classes] * find_body(scan).dense()
+    labels = (
+        np.array(list(LABEL_FROM_HU.values()))[classes] * find_body(scan).to_array()
+    )
     write_nifti(replace(scan, values_zyx=labels), target)
 
 

@@ -72,7 +72,7 @@ def main(train: Path, output: Path) -> None:
     indices = [align(case, centred, points_lps) for case in cases]
     images = [
         torch.from_numpy(
-            (case.volume.values_zyx - AIR_HU) * find_body(case.volume).dense()
+            (case.volume.values_zyx - AIR_HU) * find_body(case.volume).to_array()
         )[None]
         for case in cases
     ]

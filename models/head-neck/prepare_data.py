@@ -8,7 +8,8 @@ import numpy as np
 import typer
 
 from contour_node.core.volume import AIR_HU, MAX_HU
-from contour_node.nifti import read_nifti, write_nifti
+from contour_node.nifti.reader import read_nifti
+from contour_node.nifti.writer import write_nifti
 
 TG263_NAMES = {
     "Brainstem": "Brainstem",

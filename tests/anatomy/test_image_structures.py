@@ -27,7 +27,7 @@ def test_body_agrees_with_raystation_and_a_pelvis_has_no_lungs(scans):
         find_body(volume),
     )
     assert dice(body, drawn["External"]) >= 0.99
-    assert not body.dense()[:150, 370:, np.r_[:20, -20:0]].any(), "the couch's rails"
+    assert not body.to_array()[:150, 370:, np.r_[:20, -20:0]].any(), "the couch's rails"
     assert not any(find_lungs(volume, body))
     bone = find_bone(volume, body)
     assert (drawn["Femur_Head_L_DL"] & bone).volume_cc > 0.5 * drawn[
@@ -50,7 +50,7 @@ def test_body_and_lungs_agree_with_xio(scans):
 @pytest.mark.parametrize("folder", ["mr-thigh-mim", "awkward/mr-abdomen-feetfirst"])
 def test_body_on_real_mr_holds_the_signal_and_leaves_the_air(scans, folder):
     volume = scans.series(folder).volume
-    inside = find_body(volume).dense()
+    inside = find_body(volume).to_array()
     bright = volume.values_zyx > np.percentile(volume.values_zyx, 85)
     assert inside[bright].mean() > 0.98
     assert not inside[:, :10, -10:].any()
@@ -85,7 +85,7 @@ def test_a_couch_is_left_out(thickness_mm, gap_mm, position):
 def test_separate_limbs_are_kept_and_a_rail_is_not():
     volume = phantom(grid((12, 90, 200), (4, 2, 2)))
     arm, rail = (ball(volume.geometry, (x, 0, 0), (25, 25, 400)) for x in (130, -130))
-    volume.values_zyx[arm.dense()], volume.values_zyx[rail.dense()] = 30, 1500
+    volume.values_zyx[arm.to_array()], volume.values_zyx[rail.to_array()] = 30, 1500
     body = find_body(volume)
     assert (body & arm).same_as(arm)
     assert not body & rail
@@ -96,8 +96,8 @@ def test_lungs_that_touch_are_split_and_gas_and_trachea_left_out():
     left, right = (ball(volume.geometry, (x, -5, 15), (33, 38, 50)) for x in (32, -32))
     gas = ball(volume.geometry, (30, 0, -58), 18)
     trachea = ball(volume.geometry, (0, -38, 50), (7, 7, 40))
-    volume.values_zyx[(left | right).dense()] = -800
-    volume.values_zyx[(gas | trachea).dense()] = -1000
+    volume.values_zyx[(left | right).to_array()] = -800
+    volume.values_zyx[(gas | trachea).to_array()] = -1000
     found = find_lungs(volume, find_body(volume))
     assert min(map(dice, found, (left, right))) > 0.98
     assert not (found[0] | found[1]) & (gas | trachea)

@@ -1,10 +1,10 @@
 import pytest
 
-from contour_node import BUNDLED
 from contour_node.config.routing import Candidate, choose_route
 from contour_node.config.settings import load_settings
-from contour_node.dicom.image import Image
+from contour_node.dicom.instance import Instance
 from contour_node.errors import ConfigError
+from contour_node.installation import BUNDLED
 from tests.support.phantoms import edit
 
 CLEAN = """\
@@ -207,7 +207,7 @@ def test_mistakes_in_a_template(mistakes, lines, message):
 def test_the_default_files_routes(ct_files, called, attributes, expected):
     routes = load_settings(BUNDLED / "etc/contour-node.ini", to_serve=True).routes
     edit(ct_files[0], **attributes)
-    route = choose_route(routes, Candidate(called, "CTSIM", Image.read(ct_files[0])))
+    route = choose_route(routes, Candidate(called, "CTSIM", Instance.read(ct_files[0])))
     assert getattr(route, "name", None) == expected
 
 
@@ -222,7 +222,7 @@ def test_patterns_take_percent_and_brackets_as_text_and_a_route_may_ask_for_refo
         SeriesDescription="x H&N [#2] y",
         ImageType=["DERIVED", "SECONDARY", "MPR"],
     )
-    image = Image.read(ct_files[0])
+    image = Instance.read(ct_files[0])
     assert route.objection(Candidate("CONTOUR_HN", "CTSIM", image)) == ""
     assert (
         route.objection(Candidate("CONTOUR_HN", "PACS", image))

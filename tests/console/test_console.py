@@ -91,7 +91,8 @@ def test_a_login_ends(site, ending):
 def test_in_a_real_browser(tmp_path, head):
     chromium, tps, port = tool("chromium"), StandIn(), free_port()
     pictures = Path(os.environ.get("CONTOUR_NODE_SCREENSHOTS", tmp_path))
-    sections = f"[console]\nport={port}\n[route:hn]\ncalled_ae=HN\ntemplate=head-neck\ndestinations=tps"
+    sections = f"[console]\nport={port}\n"
+    sections += "[route:hn]\ncalled_ae=HN\ntemplate=head-neck\ndestinations=tps"
     with (
         RunningNode(tmp_path, tps.port, quiet=0.2, sections=sections) as node,
         sync_playwright() as driver,

@@ -11,9 +11,8 @@ from pydicom import dcmread
 from scipy.spatial.transform import Rotation
 
 from contour_node.core.mask import Mask
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.rtstruct_reader import read_rois
-from contour_node.dicom.rtstruct_writer import write_rtstruct
-from contour_node.dicom.structure_set import Dialect
 from contour_node.structures.tracing import trace
 from tests.support.phantoms import POSITIONS, as_series, grid, phantom, structure_set
 from tests.support.tools import dciodvfy_errors, plastimatch_masks
@@ -63,7 +62,7 @@ def test_any_mask_on_any_geometry_survives(geometry, seed, density, holes):
     with TemporaryDirectory() as folder:
         series = as_series(phantom(geometry), Path(folder))
         result = structure_set(series, Noise=Mask.of(series.geometry, voxels))
-        content = write_rtstruct(result, Dialect(holes)).content
+        content = result.encode(Dialect(holes)).content
     (roi,) = read_rois(dcmread(BytesIO(content)))
     indices = [geometry.to_index(outline) for outline in roi.outlines_lps]
     assert all(
@@ -118,7 +117,7 @@ def test_plastimatch_reads_holes_islands_and_single_voxels(position, tmp_path):
     )
     voxels = noise(series.geometry.shape, 2, 0.75)
     result = structure_set(series, Noise=Mask.of(series.geometry, voxels))
-    (path := tmp_path / "rs.dcm").write_bytes(write_rtstruct(result, Dialect()).content)
+    (path := tmp_path / "rs.dcm").write_bytes(result.encode(Dialect()).content)
     theirs = plastimatch_masks(path, tmp_path / "ct", tmp_path / "masks")["Noise"]
     index = series.geometry.to_index(
         theirs.geometry.to_patient(np.argwhere(theirs.values_zyx))

@@ -8,7 +8,7 @@ from pydicom.uid import JPEG2000, JPEG2000Lossless
 
 from contour_node.dicom import stack
 from contour_node.dicom.export import write_series
-from contour_node.dicom.image import Image
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.series import read_series
 from contour_node.errors import HoldError
@@ -162,7 +162,7 @@ def test_real_gantry_tilt_is_found_from_positions(scans):
 
 def test_real_files_decode_alike_in_every_syntax(scans):
     images = list(
-        map(Image.read, (scans / "awkward/single-files/syntax").glob("MR_small*"))
+        map(Instance.read, (scans / "awkward/single-files/syntax").glob("MR_small*"))
     )
     first, *others = (next(decode(image, image.frames())) for image in images)
     assert len(others) == 5

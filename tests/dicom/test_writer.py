@@ -12,12 +12,12 @@ from contour_node.anatomy.body import find_body
 from contour_node.core.mask import Mask
 from contour_node.dicom import contour_items as contours
 from contour_node.dicom import segmentation
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.export import write_series
-from contour_node.dicom.rtstruct_writer import write_rtstruct
-from contour_node.dicom.segmentation import write_segmentations
+from contour_node.dicom.rtstruct_writer import beyond_ihe_ro
 from contour_node.dicom.series import read_series
-from contour_node.dicom.structure_set import Dialect
 from contour_node.errors import HoldError
+from contour_node.structures.structure_set import StructureSet
 from tests.support.phantoms import (
     as_series,
     ball,
@@ -43,7 +43,7 @@ def sample(series):
 
 
 def written(result, **dialect):
-    return dcmread(BytesIO(write_rtstruct(result, Dialect(**dialect)).content))
+    return dcmread(BytesIO(result.encode(Dialect(**dialect)).content))
 
 
 def all_contours(rtstruct):
@@ -169,7 +169,7 @@ def test_each_way_to_write_a_hole(ct_files, tmp_path, holes, kind, count):
         kind
     ] * count
     errors = errors_of(
-        write_rtstruct(structure_set(series, Ring=ring), Dialect(holes)), tmp_path
+        structure_set(series, Ring=ring).encode(Dialect(holes)), tmp_path
     )
     # Debian's dciodvfy predates this value of the standard.
     assert [error for error in errors if "<CLOSEDPLANAR_XOR>" not in error] == []
@@ -179,7 +179,7 @@ def test_overlapping_structures_stay_apart(ct_files):
     series = read_series(ct_files)
     masks = {f"S{n}": ball(series.geometry, (n, -n / 2, 0), 15) for n in range(40)}
     read = masks_in(
-        write_rtstruct(structure_set(series, **masks), Dialect()).content,
+        structure_set(series, **masks).encode(Dialect()).content,
         series.geometry,
     )
     assert all(read[name].same_as(mask) for name, mask in masks.items())
@@ -204,14 +204,14 @@ def test_warnings_reach_the_planner_within_the_limits(ct_files, tmp_path):
     result = sample(read_series(ct_files))
     assert written(result).StructureSetLabel == "AUTO"
     flagged = tuple(
-        replace(each, warnings=("skips 2 slices",) * 99) for each in result.structures
+        replace(each, warnings=("skips 2 slices",) * 99) for each in result.values()
     )
-    result = replace(result, structures=flagged)
+    result = replace(result, structure_set=StructureSet("test", flagged))
     rtstruct = written(result)
     assert rtstruct.StructureSetLabel == "AUTO CHECK"
     assert "Body skips 2 slices" in rtstruct.StructureSetDescription
     assert "skips 2 slices" in rtstruct.StructureSetROISequence[0].ROIDescription
-    assert errors_of(write_rtstruct(result, Dialect()), tmp_path) == []
+    assert errors_of(result.encode(Dialect()), tmp_path) == []
 
 
 def test_codes_by_scheme(ct_files):
@@ -256,13 +256,13 @@ def test_real_character_sets_survive_in_both_objects(scans, tmp_path):
             key: source[key].value for key in ("SpecificCharacterSet", "PatientName")
         }
         result = sample(as_series(phantom(), tmp_path / path.stem, **about))
-        (seg,) = write_segmentations(result, Dialect())
+        (seg,) = result.encode_segmentations(Dialect())
         assert (
             written(result).PatientName
             == dcmread(BytesIO(seg.content)).PatientName
             == source.PatientName
         )
-        assert result.notes == ["the character set is not Latin-1"]
+        assert beyond_ihe_ro(result.series) == ["the character set is not Latin-1"]
 
 
 @pytest.mark.parametrize("is_enhanced", [False, True])
@@ -276,8 +276,8 @@ def test_both_objects_are_valid_for_a_sparse_source(ct_files, tmp_path, is_enhan
     )
     result = sample(read_series(paths))
     for encoded in (
-        write_rtstruct(result, Dialect(codes="sct")),
-        *write_segmentations(result, Dialect()),
+        result.encode(Dialect(codes="sct")),
+        *result.encode_segmentations(Dialect()),
     ):
         assert errors_of(encoded, tmp_path) == []
     reference = all_contours(written(result))[0].ContourImageSequence[0]
@@ -289,11 +289,11 @@ def test_a_seg_holds_the_same_voxels_and_is_split_when_large(ct_files, monkeypat
     monkeypatch.setattr(segmentation, "MAX_DENSE_BYTES", 1)
     uids = [image.uid for image in result.series.images]
     for structure, encoded in zip(
-        result.drawn, write_segmentations(result, Dialect()), strict=True
+        result.structure_set.drawn, result.encode_segmentations(Dialect()), strict=True
     ):
         seg = highdicom.seg.segread(BytesIO(encoded.content))
         assert np.array_equal(
-            seg.get_pixels_by_source_instance(uids)[..., 0], structure.mask.dense()
+            seg.get_pixels_by_source_instance(uids)[..., 0], structure.mask.to_array()
         )
 
 
@@ -305,7 +305,7 @@ def test_real_series_give_valid_objects(scans, tmp_path, folder):
     series = scans.series(folder)
     result = structure_set(series, Body=find_body(series.volume))
     for encoded in (
-        write_rtstruct(result, Dialect()),
-        *write_segmentations(result, Dialect()),
+        result.encode(Dialect()),
+        *result.encode_segmentations(Dialect()),
     ):
         assert errors_of(encoded, tmp_path) == []

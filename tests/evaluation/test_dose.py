@@ -3,6 +3,7 @@ import pytest
 from pydicom import dcmread
 
 from contour_node.dicom.dose import read_dose
+from contour_node.dicom.instance import Instance
 from contour_node.errors import ConfigError, ContourNodeError
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.dvh import Constraint, Dvh, dvh_of, read_constraints
@@ -33,14 +34,14 @@ def test_the_volumes_and_means_that_eclipse_stored(scans):
     )
     names = {
         roi.ROINumber: roi.ROIName
-        for roi in dcmread(drawing.path).StructureSetROISequence
+        for roi in dcmread(drawing.name).StructureSetROISequence
     }
     stored = {
         names[each.DVHReferencedROISequence[0].ReferencedROINumber]: each
         for each in dcmread(dose).DVHSequence
     }
     for name in ("Heart", "Lt Lung", "Tumor Bed Block"):
-        dvh = dvh_of(drawing, name, read_dose(dose), Canvas([drawing]))
+        dvh = dvh_of(drawing, name, read_dose(Instance.read(dose)), Canvas([drawing]))
         widths, volumes = np.reshape(stored[name].DVHData, (-1, 2)).T.astype(float)
         assert dvh.volume_cc == pytest.approx(volumes[0], rel=0.06)
         assert dvh.value("Dmean") == pytest.approx(
@@ -50,7 +51,7 @@ def test_the_volumes_and_means_that_eclipse_stored(scans):
 
 def test_a_feet_first_grid_runs_towards_the_feet(scans):
     path = scans / "awkward/dose-feetfirst/RD.TBB_feet_in_supine.dcm"
-    file, dose = dcmread(path), read_dose(path)
+    file, dose = dcmread(path), read_dose(Instance.read(path))
     frame, row, column = np.unravel_index(
         file.pixel_array.argmax(), file.pixel_array.shape
     )

@@ -55,7 +55,7 @@ def test_the_same_as_deepminds_package(seed):
     )
     ours = agreement(first, second, 2)
     theirs = surface_distance.compute_surface_distances(
-        first.dense(), second.dense(), (2, 1, 0.8)
+        first.to_array(), second.to_array(), (2, 1, 0.8)
     )
     assert ours.hausdorff_mm == pytest.approx(
         surface_distance.compute_robust_hausdorff(theirs, 100)
@@ -114,12 +114,12 @@ def test_equal_names_pair_before_aliases():
 
 def test_staple_trusts_the_careful_observers_over_a_careless_majority():
     truth, random = block(0, 16), np.random.default_rng(0)
-    room = block(0, 20).dense()
+    room = block(0, 20).to_array()
     masks = [
-        Mask.of(GRID, truth.dense() ^ (room & (random.random(GRID.shape) < rate)))
+        Mask.of(GRID, truth.to_array() ^ (room & (random.random(GRID.shape) < rate)))
         for rate in (0.02, 0.02, 0.35, 0.35, 0.35)
     ]
-    majority = Mask.of(GRID, sum(mask.dense().astype(int) for mask in masks) > 2)
+    majority = Mask.of(GRID, sum(mask.to_array().astype(int) for mask in masks) > 2)
     assert dice(staple(masks), truth) > 0.98 > dice(majority, truth)
 
 

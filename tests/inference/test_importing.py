@@ -14,9 +14,9 @@ from pydicom import dcmread
 from contour_node.anatomy.body import find_body
 from contour_node.config.settings import load_settings
 from contour_node.config.templates import label_problems
+from contour_node.core.case import Case
 from contour_node.core.mask import union
 from contour_node.dicom.export import write_series
-from contour_node.dicom.series import Series
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.models.catalogue import catalogue
 from contour_node.models.installed import Models
@@ -164,7 +164,7 @@ def test_installing_records_the_digest_and_shows_the_licence(publisher, tmp_path
         for text in ("Apache-2.0", "doi:", hashlib.sha256(zipped).hexdigest())
     )
     assert len(load_settings(config).template("total-mr").sent) == 50
-    assert set(load_settings(config).template("pelvis-mr").labels_by_model()) == {
+    assert set(load_settings(config).template("pelvis-mr").model_names) == {
         "total-mr-organs",
         "total-mr-muscles",
     }
@@ -213,11 +213,11 @@ def test_every_shipped_template_names_real_labels():
     settings = load_settings(None)
     for template in settings.templates.values():
         assert list(label_problems(template, settings.models)) == []
-        assert set(template.labels_by_model()) <= {
+        assert set(template.model_names) <= {
             *catalogue(),
             *settings.models.folders(),
         }
-    assert set(settings.templates["abdomen"].labels_by_model()) == {
+    assert set(settings.templates["abdomen"].model_names) == {
         "total-organs",
         "total-muscles",
     }
@@ -270,11 +270,11 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
         Pipeline(settings.models, "cpu", lambda *each: reports.append(each)),
         textured("head"),
     )
-    series, template = Series(volume, [], []), load_settings(config).template("all")
+    case, template = Case.of(volume), load_settings(config).template("all")
     with pytest.raises(
         HoldError, match="None of the structures"
     ):  # this finder sees no skull
-        pipeline.contour(series, template)
+        pipeline.contour(case, template)
     classes, _ = pipeline.engine.classes(finder, volume, body := find_body(volume))
     values, counts = np.unique(classes[classes > 0], return_counts=True)
     seen = finder.manifest.label_names[values[counts.argmin()] - 1]
@@ -286,7 +286,7 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
             "region",
             to=region.model_dump() | {"crops": crops},
         )
-        drawn = pipeline.contour(series, template).drawn
+        drawn = pipeline.contour(case, template).drawn
         assert (
             union([each.mask for each in drawn], volume.geometry).box
             == box

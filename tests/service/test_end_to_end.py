@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from contour_node.dicom.folder import choose_series
+from contour_node.dicom.folder import Listing, choose_series
 from contour_node.dicom.series import assemble_series
 from contour_node.network.dimse import client
 from tests.support.nodes import RunningNode, answers, peer, storescp, wait_for
@@ -21,7 +21,10 @@ from tests.support.tools import (
     run_tool,
 )
 
-HEAD_NECK = "[route:hn]\ncalled_ae = CONTOUR_HN\nmodality = CT\ntemplate = head-neck\ndestinations = tps"
+HEAD_NECK = (
+    "[route:hn]\ncalled_ae = CONTOUR_HN\nmodality = CT\n"
+    "template = head-neck\ndestinations = tps"
+)
 ORGANS = {
     "Brainstem",
     "SpinalCord",
@@ -59,7 +62,7 @@ def test_a_pushed_ct_comes_back_as_an_rtstruct(template, scans, tmp_path):
         (delivered,) = wait_for(lambda: node.events("delivered"))
         (job,) = node.jobs()
     (rtstruct,) = (tmp_path / "tps").iterdir()
-    series = assemble_series(choose_series(images))
+    series = assemble_series(choose_series(Listing.at(images)))
     assert (job["state"], job["instances"]) == ("delivered", len(series.frames))
     assert delivered["rtstruct_uid"] == dcmread(rtstruct).SOPInstanceUID
     assert dciodvfy_errors(rtstruct) == []
@@ -68,7 +71,7 @@ def test_a_pushed_ct_comes_back_as_an_rtstruct(template, scans, tmp_path):
     theirs = plastimatch_masks(rtstruct, images, tmp_path / "masks")
     assert set(ours) == set(theirs) == names
     for name, mask in ours.items():
-        assert np.array_equal(theirs[name].values_zyx > 0, mask.dense()), name
+        assert np.array_equal(theirs[name].values_zyx > 0, mask.to_array()), name
 
     assert (
         contour_node(

@@ -8,7 +8,7 @@ from pynetdicom import build_context
 from pynetdicom.sop_class import Verification
 
 from contour_node.dicom.export import write_series
-from contour_node.dicom.folder import choose_series
+from contour_node.dicom.folder import Listing, choose_series
 from contour_node.network.dimse import client
 from contour_node.service import listener
 from contour_node.store import database
@@ -375,7 +375,7 @@ def test_sound_numbering_neither_waits_nor_warns(
     ],
 )
 def test_real_whole_series_pass(node, scans, folder):
-    node.push([image.path for image in choose_series(scans / folder)])
+    node.push([image.path for image in choose_series(Listing.at(scans / folder))])
     node.advance(QUIET)
     assert node.states() == ["delivered"]
 

@@ -8,9 +8,9 @@ from pydicom.uid import (
 )
 from pynetdicom import AE, evt
 
+from contour_node import contouring
 from contour_node.dicom.export import write_series
 from contour_node.network.dimse.stand_in import free_port
-from contour_node.service import packing
 from contour_node.workflow import operations, repeats
 from contour_node.workflow.outbox import MAX_BACKOFF_SECONDS
 from tests.support.nodes import LONG_WAIT, QUIET
@@ -308,9 +308,9 @@ def test_a_damaged_result_is_held_and_can_be_made_again(node, tps, ct_files, dam
 def test_a_result_is_encoded_once_for_each_dialect(
     make_node, scripted, tps, ct_files, monkeypatch, options, encodings
 ):
-    pacs, calls, write = scripted(), [], packing.write_rtstruct
+    pacs, calls, write = scripted(), [], contouring.write_rtstruct
     monkeypatch.setattr(
-        packing, "write_rtstruct", lambda *given: calls.append(1) or write(*given)
+        contouring, "write_rtstruct", lambda *given: calls.append(1) or write(*given)
     )
     node = make_node(sections=second_destination(pacs.port, options))
     node.push(ct_files)

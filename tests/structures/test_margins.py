@@ -48,7 +48,7 @@ def test_each_direction_is_right_to_half_a_voxel(sizes_mm, cosines, move):
 def test_a_ball_stays_a_ball(geometry, function, radius_mm):
     moved = function(ball(geometry, (0, 0, 0), 20), Margin(*[7] * 6))
     distance_mm = np.linalg.norm(points(geometry), axis=-1)
-    wrong = moved.dense() != (distance_mm < radius_mm)
+    wrong = moved.to_array() != (distance_mm < radius_mm)
     assert np.abs(distance_mm[wrong] - radius_mm).max() <= geometry.slab_mm.max() / 2
     assert (moved.volume_cc * 750 / np.pi) ** (1 / 3) == pytest.approx(
         radius_mm, abs=0.5

@@ -3,6 +3,7 @@
 import csv
 
 from contour_node.dicom.dose import read_dose
+from contour_node.dicom.instance import Instance
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.dvh import dvh_of
 
@@ -23,4 +24,4 @@ def nelms_rows(scans):
 def only_dvh(structures, dose):
     drawing = Drawing.read(structures)
     (name,) = drawing.rois
-    return dvh_of(drawing, name, read_dose(dose), Canvas([drawing]))
+    return dvh_of(drawing, name, read_dose(Instance.read(dose)), Canvas([drawing]))

@@ -7,16 +7,17 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.uid import EnhancedCTImageStorage
 
+from contour_node.contouring import ContourResult
 from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
+from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.export import write_series
 from contour_node.dicom.rtstruct_reader import read_rois
-from contour_node.dicom.rtstruct_writer import write_rtstruct
 from contour_node.dicom.series import read_series
-from contour_node.dicom.structure_set import Dialect, Structure, StructureSet
 from contour_node.structures.filling import fill_outlines
 from contour_node.structures.nomenclature import term_for
+from contour_node.structures.structure_set import Structure, StructureSet
 
 # ImageOrientationPatient for each PatientPosition.
 POSITIONS = {
@@ -62,8 +63,8 @@ def ball(geometry, centre_lps, radii_mm):
 def phantom(geometry=None, modality="CT"):
     """A trunk with a bone at the left back, like nothing on its right."""
     geometry = geometry or grid()
-    values = np.where(ball(geometry, (0, 0, 0), (80, 58, 400)).dense(), 40, -1000)
-    values[ball(geometry, BONE_CENTRE_LPS, 14).dense()] = 900
+    values = np.where(ball(geometry, (0, 0, 0), (80, 58, 400)).to_array(), 40, -1000)
+    values[ball(geometry, BONE_CENTRE_LPS, 14).to_array()] = 900
     return Volume(
         (values + 1000 * (modality == "MR")).astype(np.float32), geometry, modality
     )
@@ -87,7 +88,7 @@ def repositioned(volume, cosines):
 def moved_to(mask, geometry):
     """The same voxels on a grid that stores them in another order."""
     voxels = np.zeros(geometry.shape, dtype=bool)
-    index = geometry.to_index(mask.geometry.to_patient(np.argwhere(mask.dense())))
+    index = geometry.to_index(mask.geometry.to_patient(np.argwhere(mask.to_array())))
     assert np.abs(index - np.rint(index)).max() < 0.01
     voxels[tuple(np.rint(index).astype(int).T)] = True
     return Mask.of(geometry, voxels)
@@ -101,7 +102,7 @@ def structure_set(series, **masks):
     structures = tuple(
         Structure(name, m, term_for(name), "test") for name, m in masks.items()
     )
-    return StructureSet(series, "test", structures)
+    return ContourResult(StructureSet("test", structures), series)
 
 
 def masks_in(content, geometry):
@@ -192,6 +193,6 @@ def save_rtstruct(path, series, masks):
     masks = {
         name: replace(mask, geometry=series.geometry) for name, mask in masks.items()
     }
-    path.write_bytes(write_rtstruct(structure_set(series, **masks), Dialect()).content)
+    path.write_bytes(structure_set(series, **masks).encode(Dialect()).content)
     edit(path, ApprovalStatus="APPROVED")
     return path

@@ -9,7 +9,7 @@ import pytest
 from pydicom import dcmread
 
 from contour_node.dicom.export import write_series
-from contour_node.dicom.folder import choose_series
+from contour_node.dicom.folder import Listing, choose_series
 from contour_node.dicom.rtstruct_reader import read_rois
 from contour_node.dicom.series import assemble_series
 from contour_node.structures.filling import fill_outlines
@@ -34,7 +34,7 @@ class Scans:
         return self._scratch / path
 
     def series(self, path):
-        return assemble_series(choose_series(self / path))
+        return assemble_series(choose_series(Listing.at(self / path)))
 
     def drawn(self, pattern, geometry):
         """The masks of a clinic's own RTSTRUCT, by name."""

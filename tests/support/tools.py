@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from contour_node.nifti import read_nifti
+from contour_node.nifti.reader import read_nifti
 
 TRANSCODERS = {
     "implicit": ("dcmconv", "+ti"),

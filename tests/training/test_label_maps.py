@@ -8,7 +8,7 @@ from contour_node.dicom.export import write_series
 from contour_node.dicom.series import read_series
 from contour_node.errors import ConfigError
 from contour_node.evaluation.metrics import dice
-from contour_node.nifti import write_nifti
+from contour_node.nifti.writer import write_nifti
 from contour_node.structures.aliases import Aliases
 from contour_node.training.patches import PatchSampler
 from contour_node.training.plan import ModelOptions, plan_model
@@ -38,7 +38,7 @@ def label_map(number, geometry=None):
     volume = phantom(geometry or grid((48, 64, 84), (2, 2, 2)), "MR")
     centre = np.random.default_rng(number).uniform(-8, 8, 3) - (20, 10, 0)
     gland = ball(volume.geometry, centre, 20)
-    labels = np.where(gland.dense(), 7, volume.values_zyx > 0).astype(np.float32)
+    labels = np.where(gland.to_array(), 7, volume.values_zyx > 0).astype(np.float32)
     return replace(volume, values_zyx=labels), gland
 
 

@@ -12,7 +12,7 @@ from contour_node.dicom.export import write_series
 from contour_node.errors import ContourNodeError
 from contour_node.evaluation.metrics import dice
 from contour_node.network.dimse.stand_in import StandIn
-from contour_node.nifti import write_nifti
+from contour_node.nifti.writer import write_nifti
 from contour_node.structures.aliases import Aliases
 from contour_node.training.dicom_scans import dicom_scans
 from contour_node.training.loop import Trainer, masked_loss
@@ -43,8 +43,8 @@ def patient(number, modality="CT", spacing=(4, 4, 4)):
     )
     centre = np.random.default_rng(number).uniform(-10, 10, 3) - (20, 10, 0)
     rectum, target = (ball(volume.geometry, centre, radius) for radius in (16, 24))
-    volume.values_zyx[target.dense()] -= 150
-    volume.values_zyx[rectum.dense()] += 350
+    volume.values_zyx[target.to_array()] -= 150
+    volume.values_zyx[rectum.to_array()] += 350
     return volume, rectum, target
 
 
@@ -55,7 +55,7 @@ def nifti_pairs(folder, modality, spacing):
         volume, rectum, _ = patient(number, modality, spacing)
         write_nifti(volume, folder / f"imagesTr/p{number}_0000.nii.gz")
         write_nifti(
-            replace(volume, values_zyx=rectum.dense() * 1.0),
+            replace(volume, values_zyx=rectum.to_array() * 1.0),
             folder / f"labelsTr/p{number}.nii.gz",
         )
     dataset = {
@@ -201,7 +201,7 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
             f"Eye_{s}": ball(volume.geometry, (x, -20, 0), 10)
             for s, x in (("L", 14), ("R", -14))
         }
-        volume.values_zyx[masks["Eye_L"].dense()] = 400
+        volume.values_zyx[masks["Eye_L"].to_array()] = 400
         export(tmp_path / str(number), volume, masks, PatientID=str(number))
     found = survey(tmp_path, Aliases(), [], None)
     sampler = sampler_for(found, plan_model(found, ModelOptions("test"), "tiny"))

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from contour_node.core.modality import Modality
 from contour_node.core.orientation import is_orientation
 from contour_node.errors import ContourNodeError
 from contour_node.models.catalogue import Profile
@@ -41,7 +42,7 @@ class ImportOptions:
     name: str
     profile: Profile = "nnunet"
     orientation: str | None = None
-    modality: Literal["CT", "MR"] | None = None
+    modality: Modality | None = None
 
 
 def manifest_from(
@@ -152,12 +153,12 @@ def _orientation(plans: Json, options: ImportOptions) -> str:
     return given
 
 
-def modality_of(dataset: Json) -> Literal["CT", "MR"]:
+def modality_of(dataset: Json) -> Modality:
     channel = _channels(dataset)[0]
     if _MR_CHANNEL.search(channel.lower()):
-        return "MR"
+        return Modality.MR
     if re.match(r"(cb)?ct", channel.lower()):
-        return "CT"
+        return Modality.CT
     raise ContourNodeError(
         f"The input channel is called {channel!r}: give --modality CT or MR."
     )

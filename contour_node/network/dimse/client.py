@@ -24,7 +24,7 @@ from pynetdicom.status import code_to_category
 
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import Settings
-from contour_node.dicom.image import Image, filed_text
+from contour_node.dicom.instance import Instance, filed_text
 from contour_node.errors import ContourNodeError
 from contour_node.network.dimse.connection import tune_connection
 from contour_node.network.dimse.transport import REPLY_SECONDS, make_entity, tls_context
@@ -182,13 +182,13 @@ def _why_rejected(association: Association, caller: Caller, peer: PeerKeys) -> s
 
 def _kind_of(path: Path) -> tuple[UID, UID]:
     if not is_dicom(path):
-        return Image.read(path).header.SOPClassUID, ImplicitVRLittleEndian
+        return Instance.read(path).header.SOPClassUID, ImplicitVRLittleEndian
     meta = read_file_meta_info(path)
     return meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID
 
 
 def _uncompressed(path: Path) -> Dataset:
-    dataset = Image.read(path).header
+    dataset = Instance.read(path).header
     if dataset.file_meta.TransferSyntaxUID.is_compressed:
         dataset.decompress(generate_instance_uid=False)
     return dataset

@@ -13,7 +13,7 @@ from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
-from contour_node.dicom.image import filed_text, number_of
+from contour_node.dicom.instance import filed_text, number_of
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.files import Parts
 

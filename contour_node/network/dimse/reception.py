@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pydicom.uid import RTStructureSetStorage
 
 from contour_node.config.sections import NodeKeys
-from contour_node.dicom.parsing import MAX_SLICES
+from contour_node.core.limits import MAX_SLICES
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.files import Blanks
 from contour_node.network.dimse.incoming import Identity, Incoming

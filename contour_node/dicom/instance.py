@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian
 
-from contour_node.dicom.parsing import read_header
+from contour_node.core.modality import Modality
+from contour_node.dicom.parsing import encoded_copy, read_header
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.errors import ContourNodeError, HoldError
 
@@ -59,7 +61,7 @@ _NOT_HOUNSFIELD = {"ED", "EDW", "Z_EFF", "MGML", "PCT"}
 class Frame:
     """One plane of pixels. Frames that lie alike and are scaled alike are equal."""
 
-    image: Image = field(compare=False)
+    image: Instance = field(compare=False)
     index: int
     position_lps: tuple[float, ...]
     cosines: tuple[float, ...]
@@ -71,21 +73,49 @@ class Frame:
 
 
 @dataclass(frozen=True, eq=False)
-class Image:
-    path: Path
+class Instance:
+    """One DICOM object, such as an image, a structure set or a dose."""
+
+    source: Path | bytes  # its file, or the same content in memory
     header: Dataset
 
     @classmethod
-    def read(cls, path: Path) -> Image:
-        with holding_on_damage(f"The file {path.name} cannot be read"):
-            header = read_header(path)
+    def read(cls, source: Path | bytes) -> Instance:
+        what = f"The file {source.name}" if isinstance(source, Path) else "A data set"
+        with holding_on_damage(f"{what} cannot be read"):
+            header = read_header(source)
         # The oldest files have no meta header, and then this is the standard's default.
         header.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
-        return cls(path, header)
+        return cls(source, header)
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Instance:
+        """Take a copy of a data set in memory, by encoding it as its file would be."""
+        with holding_on_damage("A data set cannot be encoded"):
+            content = encoded_copy(dataset)
+        return cls.read(content)
 
     def __str__(self) -> str:
         number = self.text("InstanceNumber")
-        return f"image {number or self.uid or self.path.name}"
+        return f"image {number or self.uid or Path(self.name).name}"
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        if isinstance(self.source, Path):
+            return str(self.source)
+        return f"data set {self.uid}".strip()
+
+    @property
+    def path(self) -> Path:
+        """Its file, for code that only ever meets files."""
+        assert isinstance(self.source, Path), f"{self.name} is only in memory"
+        return self.source
+
+    def read_again(self, **options: Any) -> Dataset:
+        """A data set of the caller's own, so that this one stays small and unchanged."""
+        file = self.source if isinstance(self.source, Path) else BytesIO(self.source)
+        return dcmread(file, force=True, **options)
 
     def text(self, keyword: str) -> str:
         return text_of(self.header, keyword)
@@ -107,8 +137,9 @@ class Image:
         return self.text("SOPInstanceUID")
 
     @property
-    def modality(self) -> str:
-        return MODALITY_OF_CLASS.get(self.header.get("SOPClassUID", ""), "")
+    def modality(self) -> Modality | None:
+        """None for any object that is not a CT or MR image."""
+        return MODALITY_OF_CLASS.get(self.header.get("SOPClassUID", ""))
 
     @property
     def is_multiframe(self) -> bool:

@@ -1,0 +1,86 @@
+"""`contour_node.contour`."""
+
+from os import PathLike
+from pathlib import Path
+
+from contour_node.api.inputs import AnyPath, Dicom, listing_of, settings_from
+from contour_node.config.settings import Settings
+from contour_node.contouring import ContourResult, Scan, contour_scan
+from contour_node.core.modality import Modality
+from contour_node.core.progress import Progress, ignore_progress
+from contour_node.dicom.folder import choose_series
+from contour_node.dicom.quiet import without_dicom_warnings
+from contour_node.dicom.series import assemble_series
+from contour_node.errors import ContourNodeError
+from contour_node.nifti.reader import is_nifti_name
+from contour_node.nifti.scans import read_scan
+from contour_node.pipeline import Pipeline
+from contour_node.templates.template import Template
+
+
+@without_dicom_warnings()
+def contour(
+    images: Dicom,
+    template: str,
+    *,
+    config: AnyPath | None = None,
+    series: str | int | None = None,
+    modality: str | None = None,
+    progress: Progress = ignore_progress,
+) -> ContourResult:
+    """Contour one CT or MR scan.
+
+    Args:
+        images: A folder of DICOM files, a list of pydicom data sets or of files, or a
+            NIfTI file.
+        template: The name of a template or of a model, such as "head-neck".
+        config: A node's INI file, for its templates, models and device.
+        series: The UID or number of the series to take, where there are several.
+        modality: "CT" or "MR", for a NIfTI file whose values leave that open.
+        progress: Called with a model's name and the share of the scan that it has done.
+
+    Raises:
+        HoldError: The scan or its contours cannot be trusted.
+        ContourNodeError: The input, the template or the INI file will not do.
+    """
+    settings = settings_from(config)
+    chosen = settings.template(template)
+    scan = _read_scan(images, chosen, settings, series, _modality_named(modality))
+    pipeline = Pipeline(settings.models, settings.node.device, progress)
+    return contour_scan(scan, chosen, settings, pipeline)
+
+
+def is_nifti_file(images: Dicom) -> bool:
+    if not isinstance(images, str | PathLike):
+        return False
+    path = Path(images)
+    return is_nifti_name(path) and not path.is_dir()
+
+
+def _read_scan(
+    images: Dicom,
+    template: Template,
+    settings: Settings,
+    series: str | int | None,
+    modality: Modality | None,
+) -> Scan:
+    if isinstance(images, str | PathLike) and is_nifti_file(images):
+        return read_scan(Path(images), stated=modality, expected=template.modality)
+    listing = listing_of(images, "The input")
+    choice = None if series is None else str(series)
+    instances = choose_series(listing, choice)
+    scan = assemble_series(instances, settings.node.accept_lossy)
+    if modality and modality != scan.volume.modality:
+        raise ContourNodeError(f"The series is {scan.volume.modality}, not {modality}.")
+    return scan
+
+
+def _modality_named(name: str | None) -> Modality | None:
+    if name is None:
+        return None
+    try:
+        return Modality(name.upper())
+    except ValueError:
+        raise ContourNodeError(
+            f"Only CT and MR can be contoured, not {name}."
+        ) from None

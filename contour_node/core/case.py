@@ -1,0 +1,31 @@
+"""The input of one job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from contour_node.core.volume import Volume
+
+_ONLY_INPUT = "scan"
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The scans of one patient, by name. Every contour is drawn on the reference."""
+
+    volumes: Mapping[str, Volume]
+    reference_name: str
+
+    def __post_init__(self) -> None:
+        if self.reference_name not in self.volumes:
+            raise ValueError(f"the case has no volume {self.reference_name!r}")
+
+    @classmethod
+    def of(cls, volume: Volume) -> Case:
+        """A case with a single scan."""
+        return cls({_ONLY_INPUT: volume}, _ONLY_INPUT)
+
+    @property
+    def reference(self) -> Volume:
+        return self.volumes[self.reference_name]

@@ -1,0 +1,18 @@
+"""Keeping the warnings of DICOM libraries off a caller's screen."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def ignore_dicom_warnings() -> None:
+    """They are about harmless slips in real files, and they quote patients' names."""
+    warnings.filterwarnings("ignore", module=r"(pydicom|highdicom)\b")
+
+
+@contextmanager
+def without_dicom_warnings() -> Iterator[None]:
+    """Ignore them for a while, and then put the caller's own filters back."""
+    with warnings.catch_warnings():
+        ignore_dicom_warnings()
+        yield

@@ -1,0 +1,68 @@
+"""The dose-volume histograms of all the structures in one structure set."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from contour_node.dicom.dose import Dose
+from contour_node.evaluation.comparison import Options
+from contour_node.evaluation.drawings import Canvas, Drawing
+from contour_node.evaluation.dvh import Dvh, dvh_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DvhTable(Mapping[str, Dvh]):
+    """A histogram for each structure that encloses something, by name."""
+
+    histograms: dict[str, Dvh]
+    options: Options
+
+    def __getitem__(self, name: str) -> Dvh:
+        return self.histograms[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.histograms)
+
+    def __len__(self) -> int:
+        return len(self.histograms)
+
+    def __repr__(self) -> str:
+        return f"<DvhTable of {', '.join(self)}>"
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"The constraints on {name} were NOT TESTED: it is not drawn here."
+            for name in self.options.constraints
+            if not self.options.is_among(name, self)
+        ]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The figures of each structure, as `contour-node dvh --json` prints them."""
+        return [self._row(name) for name in self]
+
+    def _row(self, name: str) -> dict[str, Any]:
+        histogram = self[name]
+        failed = [
+            constraint.text
+            for constraint in self.options.constraints_on(name)
+            if not constraint.is_met(histogram)
+        ]
+        return {
+            "structure": name,
+            "volume_cc": histogram.volume_cc,
+            **histogram.summary(list(self.options.dose_metrics)),
+            "outside_dose_cc": histogram.outside_cc,
+            "fails": "; ".join(failed),
+        }
+
+
+def dvh_table(drawing: Drawing, dose: Dose, options: Options) -> DvhTable:
+    options.require_known_constraints(list(drawing.rois))
+    canvas = Canvas([drawing])
+    histograms = {}
+    for name in drawing.rois:
+        histogram = dvh_of(drawing, name, dose, canvas)
+        if histogram:
+            histograms[name] = histogram
+    return DvhTable(histograms, options)

@@ -1,0 +1,1 @@
+"""NIfTI files, in which researchers keep images and masks."""

@@ -1,0 +1,68 @@
+"""Commissioning: running a template on a clinic's approved cases."""
+
+from pathlib import Path
+
+from contour_node.config.commissioning import identity, record_commissioning
+from contour_node.config.settings import Settings
+from contour_node.contouring import contour_scan
+from contour_node.core.progress import Progress
+from contour_node.dicom.folder import Listing
+from contour_node.dicom.instance import Instance
+from contour_node.dicom.series import Series
+from contour_node.errors import ContourNodeError
+from contour_node.evaluation.cases import gather
+from contour_node.evaluation.cohorts import Evaluation, evaluate_cases
+from contour_node.evaluation.comparison import Options
+from contour_node.evaluation.drawings import Drawing
+from contour_node.evaluation.reports import cohort_report
+from contour_node.files import require_writable
+from contour_node.pipeline import Pipeline
+from contour_node.templates.template import Template
+
+
+def commission(
+    folder: Path,
+    template: Template,
+    settings: Settings,
+    options: Options,
+    report_file: Path,
+    operator: str,
+    progress: Progress,
+) -> Evaluation:
+    """Measure a template, write the report, and record that this was done."""
+    require_writable(report_file)
+    evaluation = _evaluate_template(folder, template, settings, options, progress)
+    if not any(each.auto_structure for each in evaluation.comparisons):
+        lines = [f"Nothing of {template.name} could be compared.", *evaluation.warnings]
+        raise ContourNodeError("\n".join(lines))
+    report = cohort_report(
+        f"Commissioning of {template.name}",
+        evaluation.comparisons,
+        options,
+        evaluation.warnings,
+        expected=[entry.name for entry in template.sent],
+        identity=identity(template, settings),
+    )
+    report_file.write_text(report, "utf-8")
+    record_commissioning(template, settings, operator)
+    return evaluation
+
+
+def _evaluate_template(
+    folder: Path,
+    template: Template,
+    settings: Settings,
+    options: Options,
+    progress: Progress,
+) -> Evaluation:
+    pipeline = Pipeline(settings.models, settings.node.device)
+
+    def auto_contours(_frame: str, series: Series | None) -> Drawing:
+        assert series is not None, "every case is gathered with its images"
+        result = contour_scan(series, template, settings, pipeline)
+        # The RTSTRUCT is read back, so that what is judged is what would be sent.
+        return Drawing.of(Instance.of(result.to_dataset()))
+
+    listing = Listing.at(folder)
+    cases = gather(references=listing, images=listing, doses=listing)
+    return evaluate_cases(cases, auto_contours, options, progress)

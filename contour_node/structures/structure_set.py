@@ -1,0 +1,50 @@
+"""The result of contouring, before it is written in any format."""
+
+from dataclasses import dataclass
+
+from contour_node.core.mask import Mask
+from contour_node.structures.nomenclature import Term
+
+
+@dataclass(frozen=True)
+class Structure:
+    """One organ or other region of interest, with what a planner should know of it."""
+
+    name: str
+    mask: Mask
+    term: Term  # its type, colour and codes
+    made_by: str
+    warnings: tuple[str, ...] = ()  # each is a phrase that follows the name
+    confidence: float | None = None  # the Dice that its model expects
+
+    @property
+    def volume_cc(self) -> float:
+        return self.mask.volume_cc
+
+
+@dataclass(frozen=True)
+class StructureSet:
+    """All that a template drew on one case."""
+
+    template: str
+    # Empty structures are here too. They are reported, but not written.
+    structures: tuple[Structure, ...]
+    models: tuple[str, ...] = ()  # the name, version and weight hash of each
+    replaces_uid: str = ""  # of an earlier structure set for the same series
+    commissioning: str = ""
+    doubts: tuple[str, ...] = ()  # about whether the scan is whole
+
+    @property
+    def drawn(self) -> list[Structure]:
+        """The structures that are not empty."""
+        return [structure for structure in self.structures if structure.mask]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those on empty structures come last: a large template can have a hundred."""
+        empty = [structure for structure in self.structures if not structure.mask]
+        warnings = list(self.doubts)
+        for structure in (*self.drawn, *empty):
+            for phrase in structure.warnings:
+                warnings.append(f"{structure.name} {phrase}")
+        return warnings
