@@ -1,18 +1,18 @@
 """Refusals that a user can act on. Any other exception is a fault of ours."""
 
-REFUSED = 1  # the exit status
+REFUSED = 1  # the exit status of a command that ends in a refusal
 
 
 class ContourNodeError(Exception):
-    """Its message is shown as it is, without a traceback."""
+    """A refusal, whose message is shown as it is, without a traceback."""
 
 
 class HoldError(ContourNodeError):
-    """The series cannot be contoured safely; the message is one sentence that says why."""
+    """The series cannot be contoured safely. The message says why, in one sentence."""
 
 
 class ConfigError(ContourNodeError):
-    """One line for each mistake in the INI files."""
+    """The INI files have mistakes. The message has one line for each."""
 
     def __init__(self, mistakes: list[str]) -> None:
         super().__init__("\n".join(mistakes))

@@ -1,4 +1,8 @@
-"""Writing files so that they are whole or absent, also after a power cut."""
+"""Writing files so that they are whole or absent, also after a power cut.
+
+The content goes into a draft beside the file, and the draft gets the file's name only
+once it is safely on disk.
+"""
 
 import os
 import uuid
@@ -6,44 +10,53 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from contour_node.errors import ContourNodeError
 
+# The content of a file, in parts that need not be joined in memory.
 Parts = Sequence[bytes | memoryview]
 
-helpers = ThreadPoolExecutor()  # for work that can be done while the disk is busy
-_MAX_BLANK_BYTES = 4 * 2**20
+DRAFT_SUFFIX = ".partial"
+_USUAL_MODE = 0o666  # which the umask then narrows
 
 
-def replace_file(path: Path, parts: Parts) -> None:
-    with synced_draft(path.parent, parts) as draft:
+def replace_file(path: Path, parts: Parts, *, mode: int = _USUAL_MODE) -> None:
+    """Write a file, or replace it in one step. It has `mode` from its first byte on."""
+    with synced_draft(path.parent, parts, mode=mode) as draft:
         draft.replace(path)
 
 
 def write_once(path: Path, content: bytes) -> None:
-    """Of several processes that write the same file, the first one wins."""
-    with synced_draft(path.parent, [content]) as draft, suppress(FileExistsError):
+    """Write a file unless it exists. Of several processes, the first one wins."""
+    with (
+        synced_draft(path.parent, [content]) as draft,
+        suppress(FileExistsError),
+    ):
         os.link(draft, path)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
 def synced_draft(
-    folder: Path, parts: Parts, blank: Path | None = None
+    folder: Path,
+    parts: Parts,
+    *,
+    blank: Path | None = None,
+    mode: int = _USUAL_MODE,
 ) -> Iterator[Path]:
-    """Yields a file that is safely on disk, for the caller to give its real name."""
-    draft = blank or _new_draft(folder)
+    """Yield a file that is safely on disk, for the caller to give its real name.
+
+    The draft is a new file with `mode`, or else `blank`, which is overwritten.
+    """
+    draft = blank or new_draft_path(folder)
     try:
-        with draft.open("r+b" if blank else "xb") as file:
+        if blank:
+            file: BinaryIO = blank.open("r+b")
+        else:
+            file = _create_file(draft, mode)
+        with file:
             file.writelines(parts)
-            file.truncate()
+            file.truncate()  # a blank may be longer than the content
             file.flush()
             os.fsync(file.fileno())
         yield draft
@@ -52,58 +65,95 @@ def synced_draft(
     sync_folder(folder)
 
 
-class Blanks:
-    """Makes the file for a sender's next image while the disk is still syncing this one.
-
-    Overwriting a file takes much less time than creating and filling one.
-    """
-
-    def __init__(self) -> None:
-        self._folder: Path | None = None
-        self._next: Future[Path] | None = None
-
-    def take(self, folder: Path, size: int) -> Path | None:
-        """None until two images in a row have gone to this folder."""
-        if folder != self._folder:
-            self.discard()
-            self._folder = folder
-            return None
-        blank = self._finished_blank()
-        self._next = helpers.submit(_make_blank, folder, min(size, _MAX_BLANK_BYTES))
-        return blank
-
-    def discard(self) -> None:
-        if blank := self._finished_blank():
-            blank.unlink(missing_ok=True)
-
-    def _finished_blank(self) -> Path | None:
-        future, self._next = self._next, None
-        return future.result() if future and not future.exception() else None
-
-
-def _make_blank(folder: Path, size: int) -> Path:
-    blank = _new_draft(folder)
-    blank.write_bytes(bytes(size))
-    return blank
-
-
-def _new_draft(folder: Path) -> Path:
+def new_draft_path(folder: Path) -> Path:
+    """Return an unused name for a draft, and make its folder if need be."""
     _make_folder(folder)
-    return folder / f"{uuid.uuid4().hex}.partial"
+    return folder / f"{uuid.uuid4().hex}{DRAFT_SUFFIX}"
 
 
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        sync_folder(folder.parent)
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse a name for an output file that cannot work, or would destroy an input."""
-    if path.is_dir() or not path.absolute().parent.is_dir():
+    folder = path.absolute().parent
+    if path.is_dir() or not folder.is_dir():
         raise ContourNodeError(
             f"Cannot write {path}: name a file in a folder that exists."
         )
-    if path.exists() and any(path.samefile(each) for each in inputs):
+    if not path.exists():
+        return
+    if any(path.samefile(image) for image in inputs):
         raise ContourNodeError(f"{path} is one of the images: choose another name.")
+
+
+def _create_file(path: Path, mode: int) -> BinaryIO:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(path, flags, mode)
+    return os.fdopen(descriptor, "wb")
+
+
+def _make_folder(folder: Path) -> None:
+    """Make a folder and its parents, so that each survives a power cut."""
+    if folder.is_dir():
+        return
+    _make_folder(folder.parent)
+    folder.mkdir(exist_ok=True)
+    sync_folder(folder.parent)
+
+
+_MAX_BLANK_BYTES = 4 * 2**20
+_blank_makers = ThreadPoolExecutor()
+
+
+class Blanks:
+    """Makes the file for a sender's next image while the disk still syncs this one.
+
+    A blank is a draft full of zeros. Overwriting one takes much less time than
+    creating a file and filling it.
+    """
+
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+        self._next_blank: Future[Path] | None = None
+
+    def take(self, folder: Path, size: int) -> Path | None:
+        """Return the blank that is ready, and begin another of `size` bytes.
+
+        There is none until two images in a row have gone to this folder.
+        """
+        if folder != self._folder:
+            self.discard()
+            self._folder = folder
+            return None
+
+        blank = self._wait_for_blank()
+        next_size = min(size, _MAX_BLANK_BYTES)
+        self._next_blank = _blank_makers.submit(_make_blank, folder, next_size)
+        return blank
+
+    def discard(self) -> None:
+        blank = self._wait_for_blank()
+        if blank:
+            blank.unlink(missing_ok=True)
+
+    def _wait_for_blank(self) -> Path | None:
+        """Hand over the blank that was begun, unless it could not be made."""
+        begun = self._next_blank
+        self._next_blank = None
+        if begun is None or begun.exception():
+            return None
+        return begun.result()
+
+
+def _make_blank(folder: Path, size: int) -> Path:
+    blank = new_draft_path(folder)
+    zeros = bytes(size)
+    blank.write_bytes(zeros)
+    return blank

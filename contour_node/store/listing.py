@@ -1,20 +1,26 @@
-"""Jobs and their stories as plain values, for people and scripts."""
+"""Jobs and their timelines as plain values, for people and scripts."""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Select, select, true
+from sqlalchemy import Connection, Select, select
 
 from contour_node.errors import ContourNodeError
-from contour_node.store.audit import format_body, parse_line
+from contour_node.store.audit import parse_line
+from contour_node.store.audit_file import body_of
+from contour_node.store.clock import format_utc
 from contour_node.store.schema import AuditEvent, Delivery, Job, SeriesRow
-from contour_node.store.spool import key_in
+from contour_node.store.spool import Spool, key_in
 from contour_node.store.states import State
 from contour_node.store.store import Store
 
-_COLUMNS = (
+# A job, a delivery or an event, as it is shown in JSON.
+Fields = dict[str, Any]
+_Query = Select[*tuple[Any, ...]]
+
+_JOB_COLUMNS = (
     Job.id,
     SeriesRow.uid.label("series_uid"),
     Job.state,
@@ -30,86 +36,121 @@ _COLUMNS = (
     Job.created_at.label("received"),
     SeriesRow.key,
 )
+_DELIVERY_COLUMNS = (
+    Delivery.job_id,
+    Delivery.destination,
+    Delivery.state,
+    Delivery.rtstruct_uid,
+)
+# A timeline leaves out what the job itself says, and the line's number in the log.
+_NOT_IN_TIMELINE = ("job", "patient_id", "series_uid", "n")
 
 
 @dataclass(frozen=True)
 class Filter:
-    limit: int | None = None  # the newest so many
+    """Which jobs to list. A criterion that is empty or None matches every job."""
+
+    limit: int | None = None  # only the newest so many
     state: str = ""
     patient_id: str = ""
     model: str = ""
     since: datetime | None = None
     job_id: int | None = None
 
-    def query(self) -> Select[*tuple[Any, ...]]:
-        wanted = (
-            select(*_COLUMNS)
-            .join(SeriesRow)
-            .where(
-                Job.state == self.state if self.state else true(),
-                Job.patient_id == self.patient_id if self.patient_id else true(),
-                Job.models.contains(f"|{self.model} ", autoescape=True)
-                if self.model
-                else true(),
-                Job.created_at >= self.since.timestamp() if self.since else true(),
-                Job.id == self.job_id if self.job_id else true(),
-            )
-        )
-        return wanted.order_by(Job.id.desc()).limit(self.limit)
+    def query(self) -> _Query:
+        """Select the matching jobs, newest first."""
+        query = select(*_JOB_COLUMNS).join(SeriesRow)
+        if self.state:
+            query = query.where(Job.state == self.state)
+        if self.patient_id:
+            query = query.where(Job.patient_id == self.patient_id)
+        if self.model:
+            uses_model = Job.models.contains(f"|{self.model} ", autoescape=True)
+            query = query.where(uses_model)
+        if self.since:
+            query = query.where(Job.created_at >= self.since.timestamp())
+        if self.job_id:
+            query = query.where(Job.id == self.job_id)
+        return query.order_by(Job.id.desc()).limit(self.limit)
 
 
-def list_jobs(store: Store, wanted: Filter | None = None) -> list[dict[str, Any]]:
-    """Oldest first. Plain rows, since objects for 100,000 jobs would take ten times as long."""
-    query, deliveries = (wanted or Filter()).query(), defaultdict(list)
-    columns = (
-        Delivery.job_id,
-        Delivery.destination,
-        Delivery.state,
-        Delivery.rtstruct_uid,
-    )
-    own = select(*columns).where(Delivery.job_id.in_(select(query.subquery().c.id)))
+def list_jobs(store: Store, wanted: Filter | None = None) -> list[Fields]:
+    """Return the wanted jobs with their deliveries, oldest first."""
+    query = (wanted or Filter()).query()
     with store.reading() as session:
-        result = session.connection().execute(query)
-        names, rows = list(result.keys()), result.all()
-        for job_id, destination, state, uid in session.connection().execute(
-            own.order_by(Delivery.id)
-        ):
-            deliveries[job_id].append(
-                {"destination": destination, "state": str(state), "rtstruct_uid": uid}
-            )
-    jobs = [dict(zip(names, row, strict=True)) for row in reversed(rows)]
-    for job in jobs:
-        key, job["state"] = job.pop("key"), str(job["state"])
-        job["models"], job["deliveries"] = (
-            job["models"].split("|")[1:],
-            deliveries[job["id"]],
-        )
-        job["received"] = datetime.fromtimestamp(job["received"], UTC).isoformat(
-            timespec="seconds"
-        )
-        if job["state"] == State.RECEIVING:
-            job["instances"] = len(set(map(key_in, store.spool.image_names(key))))
+        # These are plain rows: objects for 100,000 jobs would take ten times as long.
+        connection = session.connection()
+        result = connection.execute(query)
+        column_names = list(result.keys())
+        newest_first = result.all()
+        deliveries_by_job = _deliveries_by_job(connection, query)
+
+    jobs = []
+    for row in reversed(newest_first):
+        job = dict(zip(column_names, row, strict=True))
+        _make_readable(job, store.spool)
+        job["deliveries"] = deliveries_by_job[job["id"]]
+        jobs.append(job)
     return jobs
 
 
-def job_story(store: Store, job_id: int) -> dict[str, Any]:
-    if not (found := list_jobs(store, Filter(job_id=job_id))):
+def job_story(store: Store, job_id: int) -> Fields:
+    """Return one job as it is listed, with its structures and its timeline."""
+    jobs = list_jobs(store, Filter(job_id=job_id))
+    if not jobs:
         raise ContourNodeError(f"There is no job {job_id}.")
+    story = jobs[0]
+
+    query = select(AuditEvent).filter_by(job_id=job_id).order_by(AuditEvent.id)
     with store.reading() as session:
-        events = session.scalars(
-            select(AuditEvent).filter_by(job_id=job_id).order_by(AuditEvent.id)
-        )
-        timeline = [
-            parse_line(format_body(e.at, e.event, e.details, e.number or 0))
-            for e in events
-        ]
-        structures = session.get_one(Job, job_id).structures
-    shown = [
-        {
-            k: v
-            for k, v in e.items()
-            if k not in ("job", "patient_id", "series_uid", "n")
+        events = session.scalars(query)
+        timeline = [_timeline_entry(event) for event in events]
+        job = session.get_one(Job, job_id)
+        story["structures"] = job.structures
+    story["timeline"] = timeline
+    return story
+
+
+def _deliveries_by_job(
+    connection: Connection,
+    job_query: _Query,
+) -> defaultdict[int, list[Fields]]:
+    job_ids = select(job_query.subquery().c.id)
+    query = (
+        select(*_DELIVERY_COLUMNS)
+        .where(Delivery.job_id.in_(job_ids))
+        .order_by(Delivery.id)
+    )
+    deliveries = defaultdict(list)
+    for job_id, destination, state, rtstruct_uid in connection.execute(query):
+        delivery = {
+            "destination": destination,
+            "state": str(state),
+            "rtstruct_uid": rtstruct_uid,
         }
-        for e in timeline
-    ]
-    return found[0] | {"structures": structures, "timeline": shown}
+        deliveries[job_id].append(delivery)
+    return deliveries
+
+
+def _make_readable(job: Fields, spool: Spool) -> None:
+    """Turn the stored values of a job into those that are shown, in place."""
+    series_key = job.pop("key")
+    job["state"] = str(job["state"])
+    job["models"] = job["models"].split("|")[1:]  # a bar comes before each
+    job["received"] = format_utc(job["received"])
+    if job["state"] == State.RECEIVING:
+        job["instances"] = _count_spooled_images(spool, series_key)
+
+
+def _count_spooled_images(spool: Spool, series_key: str) -> int:
+    """Count the images that have come so far. One with several files counts once."""
+    file_names = spool.image_names(series_key)
+    image_keys = {key_in(name) for name in file_names}
+    return len(image_keys)
+
+
+def _timeline_entry(event: AuditEvent) -> Fields:
+    entry = parse_line(body_of(event))
+    for name in _NOT_IN_TIMELINE:
+        entry.pop(name, None)
+    return entry

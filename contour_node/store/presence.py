@@ -1,4 +1,8 @@
-"""Which roles are running: each keeps a locked file in the data folder, and touches another."""
+"""Which roles are running.
+
+Each role has two files in the data folder's `run/`. It keeps one locked, which reserves
+its name, and touches the other as its heartbeat.
+"""
 
 import fcntl
 import itertools
@@ -6,20 +10,24 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from contour_node.store.store import Store
 
+# A role counts as running until its last heartbeat is this old.
 SILENT_SECONDS = 20
 
 
 @contextmanager
 def identity(store: Store, role: str) -> Iterator[str]:
-    """A name that no living process has, and that its successor will have after a crash.
+    """Reserve a name that no living process has, such as `worker-0@host`.
 
-    So a restarted role takes back its own work at once, without waiting for a lease to end.
+    After a crash, the successor gets the same name. So a restarted role takes back its
+    own work at once, without waiting for a lease to end.
     """
+    host = socket.gethostname()
     for slot in itertools.count():
-        name = f"{role}-{slot}@{socket.gethostname()}"
+        name = f"{role}-{slot}@{host}"
         with (store.run_dir / name).open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -30,37 +38,55 @@ def identity(store: Store, role: str) -> Iterator[str]:
 
 
 def report_started(store: Store, owner: str, device: str) -> None:
+    path = _heartbeat_file(store, owner)
     with suppress(OSError):  # the device is only for `status`, and the disk may be full
-        (store.run_dir / f"{owner}.alive").write_text(device)
+        path.write_text(device)
     report_alive(store, owner)
 
 
 def report_alive(store: Store, owner: str) -> None:
-    """The steady time goes into the file's timestamp, which needs no room on the disk."""
-    path, now = store.run_dir / f"{owner}.alive", store.clock.steady()
+    """Date the role's file by the steady time, which needs no room on the disk."""
+    path = _heartbeat_file(store, owner)
+    now = store.clock.steady()
+    # This makes the file if need be. `touch` would date it by the wall clock meanwhile.
     path.open("a").close()
     os.utime(path, (now, now))
 
 
 def report_stopped(store: Store, owner: str) -> None:
-    (store.run_dir / f"{owner}.alive").unlink(missing_ok=True)
+    path = _heartbeat_file(store, owner)
+    path.unlink(missing_ok=True)
 
 
 def running_roles(store: Store) -> dict[str, str]:
-    """Each with its device, if it has one."""
-    roles = {}
+    """Return the name of each running role with its device, or with "" for none."""
+    devices = {}
     for path in sorted(store.run_dir.glob("*.alive")):
         with suppress(FileNotFoundError):  # it has just stopped
-            if abs(store.clock.steady() - path.stat().st_mtime) < SILENT_SECONDS:
-                roles[path.stem] = path.read_text()
-    return roles
+            silence_seconds = store.clock.steady() - _last_heartbeat(path)
+            if abs(silence_seconds) < SILENT_SECONDS:
+                devices[path.stem] = path.read_text()
+    return devices
 
 
 def seconds_since_crash(store: Store, role: str) -> float:
-    """For a role that is not running: 0 if it was stopped in good order, or never ran."""
-    with suppress(FileNotFoundError, ValueError):
-        last_seen = max(
-            path.stat().st_mtime for path in store.run_dir.glob(f"{role}-*.alive")
-        )
-        return store.clock.steady() - last_seen
-    return 0
+    """Return how long ago a role that is not running was last heard of.
+
+    That is 0 if it was stopped in good order, or never ran.
+    """
+    paths = store.run_dir.glob(f"{role}-*.alive")
+    try:
+        heartbeats = [_last_heartbeat(path) for path in paths]
+    except FileNotFoundError:  # it has just stopped
+        return 0
+    if not heartbeats:
+        return 0
+    return store.clock.steady() - max(heartbeats)
+
+
+def _heartbeat_file(store: Store, owner: str) -> Path:
+    return store.run_dir / f"{owner}.alive"
+
+
+def _last_heartbeat(path: Path) -> float:
+    return path.stat().st_mtime

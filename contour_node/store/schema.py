@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration.
+"""The tables of the queue. A change here needs a migration.
 
 Times are steady seconds (see `clock`), except those that people read: `Job.created_at`,
 `Alert.raised_at` and `AuditEvent.at` are seconds since 1970.
@@ -12,13 +12,28 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from contour_node.store.states import Kind, Phase, Sign, State
 
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+_DELETE_WITH_PARENT = "all, delete-orphan"
+
 
 def _stored_as_text(words: type[StrEnum]) -> Enum:
-    values = [word.value for word in words]
-    return Enum(words, native_enum=False, length=16, values_callable=lambda _: values)
+    """Return a column type that stores an enum's values, and not their names."""
+    return Enum(
+        words,
+        native_enum=False,
+        length=16,
+        values_callable=_values_of,
+    )
+
+
+def _values_of(words: type[StrEnum]) -> list[str]:
+    return [word.value for word in words]
 
 
 class Base(DeclarativeBase):
+    """What all tables have: an id, and the column type for each Python type."""
+
+    __table_args__: Any = _NEVER_REUSE_IDS
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
         float: Double,
@@ -26,24 +41,30 @@ class Base(DeclarativeBase):
         list[str]: JSON,
         list[int]: JSON,
         list[float]: JSON,
-        **{words: _stored_as_text(words) for words in (State, Phase, Sign, Kind)},
+        State: _stored_as_text(State),
+        Phase: _stored_as_text(Phase),
+        Sign: _stored_as_text(Sign),
+        Kind: _stored_as_text(Kind),
     }
 
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
 
 
 class SeriesRow(Base):
-    """A series as sent to one called title. Its row is the lock for all that belongs to it."""
+    """A series as it was sent to one called AE title.
+
+    Its row is the lock for all that belongs to it.
+    """
 
     __tablename__ = "series"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     key: Mapped[str] = mapped_column(unique=True)  # names its folder in the spool
     uid: Mapped[str] = mapped_column(index=True)
     study_uid: Mapped[str] = mapped_column(default="")
     modality: Mapped[str]
     called_ae: Mapped[str]
-    calling_ae: Mapped[str] = mapped_column(default="")  # of the latest transfer
+    # Where the latest transfer came from.
+    calling_ae: Mapped[str] = mapped_column(default="")
     host: Mapped[str] = mapped_column(default="")
     # The source that is asked by C-FIND how many images there are, as it was admitted.
     count_source: Mapped[str] = mapped_column(default="")
@@ -54,52 +75,52 @@ class SeriesRow(Base):
     due_at: Mapped[float | None] = mapped_column(index=True)  # when the phase may end
     quiet_at: Mapped[float] = mapped_column(default=0)  # when the quiet period ends
     wait_seconds: Mapped[float] = mapped_column(default=0)  # how long that period is
-    revision: Mapped[int] = mapped_column(
-        default=0
-    )  # counts what has happened to the series
+    revision: Mapped[int] = mapped_column(default=0)  # rises whenever something happens
 
-    # Of the images that a result was made from. It is emptied when they may have changed.
+    # The digest of the images that a result was made from. It is emptied when they may
+    # have changed.
     content_digest: Mapped[str] = mapped_column(default="")
-    doubts: Mapped[list[str]] = mapped_column(
-        default=list
-    )  # warnings for its next result
-    is_released: Mapped[bool] = mapped_column(
-        default=False
-    )  # an operator vouches that it is whole
-    is_resent: Mapped[bool] = mapped_column(
-        default=False
-    )  # images await their comparison
-    repeats: Mapped[list[float]] = mapped_column(
-        default=list
-    )  # when it lately was sent again
-    done_at: Mapped[float | None] = mapped_column(
-        index=True
-    )  # since when its images may go
+    # The warnings that its next result will carry.
+    doubts: Mapped[list[str]] = mapped_column(default=list)
+    # Whether an operator has vouched that it is whole, with the `release` command.
+    is_released: Mapped[bool] = mapped_column(default=False)
+    # Whether images have come again, and await their comparison.
+    is_resent: Mapped[bool] = mapped_column(default=False)
+    # The recent times at which it was sent again.
+    repeats: Mapped[list[float]] = mapped_column(default=list)
+    # The time since which nothing has needed its images, so that they may be deleted.
+    done_at: Mapped[float | None] = mapped_column(index=True)
 
-    jobs: Mapped[list["Job"]] = relationship(back_populates="series", order_by="Job.id")
-    transfers: Mapped[list["TransferRow"]] = relationship(cascade="all, delete-orphan")
+    jobs: Mapped[list["Job"]] = relationship(
+        back_populates="series",
+        order_by="Job.id",
+    )
+    transfers: Mapped[list["TransferRow"]] = relationship(cascade=_DELETE_WITH_PARENT)
     images: Mapped[list["ImageRow"]] = relationship(
-        cascade="all, delete-orphan", order_by="ImageRow.id"
+        cascade=_DELETE_WITH_PARENT,
+        order_by="ImageRow.id",
     )
     losses: Mapped[list["Loss"]] = relationship(
-        cascade="all, delete-orphan", order_by="Loss.id"
+        cascade=_DELETE_WITH_PARENT,
+        order_by="Loss.id",
     )
 
     @property
     def job(self) -> "Job":
-        """The latest. All earlier ones are superseded."""
+        """The latest job. All earlier ones are superseded."""
         return self.jobs[-1]
 
     @property
     def current_images(self) -> list["ImageRow"]:
-        """The latest version of each image that counts, in the order in which they came."""
-        latest = {image.key: image for image in self.images}
-        return [image for image in latest.values() if not image.is_excused]
+        """The latest version of each image that is not excused, in order of arrival."""
+        latest_by_key = {image.key: image for image in self.images}
+        return [image for image in latest_by_key.values() if not image.is_excused]
 
     @property
     def has_versions(self) -> bool:
-        """Whether an image has come again with other bytes, which are yet to be compared."""
-        return len({image.key for image in self.images}) < len(self.images)
+        """Whether an image has come again with other bytes, yet to be compared."""
+        image_keys = {image.key for image in self.images}
+        return len(image_keys) < len(self.images)
 
     @property
     def peer(self) -> str:
@@ -110,110 +131,113 @@ class TransferRow(Base):
     """An open association that is bringing images of a series."""
 
     __tablename__ = "transfers"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
-    revision: Mapped[int]  # of the series, when it began
+    revision: Mapped[int]  # the series' revision when the transfer began
     patient_id: Mapped[str]
-    owner: Mapped[str]
+    owner: Mapped[str]  # the listener that has the association
     began_at: Mapped[float]
     alive_at: Mapped[float]
 
 
 class ImageRow(Base):
-    """An image that was acknowledged. Until they are compared, a UID can have several rows."""
+    """An image that the node has acknowledged to its sender.
+
+    One UID can have several rows, until their files have been compared.
+    """
 
     __tablename__ = "images"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     key: Mapped[str]  # a hash of its UID
-    file: Mapped[str]  # within the series' images
+    file: Mapped[str]  # its name in the series' folder of images
     number: Mapped[int | None]  # its InstanceNumber, if it is a single slice
-    # The revisions at which the first and the latest transfer that brought this file began.
+    # The revisions at which the first and the latest transfer to bring this file began.
     first_brought: Mapped[int]
     last_brought: Mapped[int]
-    is_excused: Mapped[bool] = mapped_column(
-        default=False
-    )  # lost, and released without it
+    # Whether its file is lost, and an operator has released the series without it.
+    is_excused: Mapped[bool] = mapped_column(default=False)
 
 
 class Loss(Base):
     """A sign that a series is not whole. It stands until something answers it."""
 
     __tablename__ = "losses"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     sign: Mapped[Sign]
     revision: Mapped[int]  # only a transfer that began after this can answer it
-    image_keys: Mapped[list[str]] = mapped_column(
-        default=list
-    )  # the lost image has one of these
-    next_numbers: Mapped[list[int]] = mapped_column(
-        default=list
-    )  # that the sender had next
-    is_suspected: Mapped[bool] = mapped_column(
-        default=False, index=True
-    )  # it may be another's
+    # The lost image has one of these keys.
+    image_keys: Mapped[list[str]] = mapped_column(default=list)
+    # The InstanceNumbers of the images that the sender had next.
+    next_numbers: Mapped[list[int]] = mapped_column(default=list)
+    # Whether the loss may be that of another series.
+    is_suspected: Mapped[bool] = mapped_column(default=False, index=True)
 
 
 class StrayLoss(Base):
-    """A lost image of no known series. It may belong to the next that its sender begins."""
+    """A lost image of no known series, which may belong to its sender's next one."""
 
     __tablename__ = "stray_losses"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     details: Mapped[dict[str, Any]]
     expires_at: Mapped[float]
 
 
 class Job(Base):
+    """The contouring of a series, from its first image to the last delivery."""
+
     __tablename__ = "jobs"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     patient_id: Mapped[str] = mapped_column(default="", index=True)
     state: Mapped[State] = mapped_column(default=State.RECEIVING, index=True)
     reason: Mapped[str] = mapped_column(default="")
     instances: Mapped[int] = mapped_column(default=0)
-    announced: Mapped[int] = mapped_column(
-        default=0
-    )  # the count that the audit trail knows
+    # The number of instances that the audit trail knows of.
+    announced: Mapped[int] = mapped_column(default=0)
+
+    # What its route has decided.
     route: Mapped[str] = mapped_column(default="")
     template: Mapped[str] = mapped_column(default="")
     destinations: Mapped[list[str]] = mapped_column(default=list)
     priority: Mapped[int] = mapped_column(default=0)
-    claims: Mapped[int] = mapped_column(default=0)  # only the latest claim may publish
+
+    # How often workers have claimed it. Only the latest claim may publish a result.
+    claims: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
     owner: Mapped[str] = mapped_column(default="")
     alive_at: Mapped[float] = mapped_column(default=0)
-    content_digest: Mapped[str] = mapped_column(
-        default=""
-    )  # what the result was made from
-    routing_keywords: Mapped[list[str]] = mapped_column(
-        default=list
-    )  # that this digest covers
-    is_recalled: Mapped[bool] = mapped_column(
-        default=False
-    )  # an alert has warned of its result
-    structures: Mapped[dict[str, Any]] = mapped_column(
-        default=dict
-    )  # in the order of the result
+
+    # The digest of what the result was made from, and the routing keywords it covers.
+    content_digest: Mapped[str] = mapped_column(default="")
+    routing_keywords: Mapped[list[str]] = mapped_column(default=list)
+    # Whether an alert has warned of its result.
+    is_recalled: Mapped[bool] = mapped_column(default=False)
+    # The result's structures by name, in the order that they have in the result.
+    structures: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    # The models that made the result, each with a "|" before it.
     models: Mapped[str] = mapped_column(default="")
     scanner: Mapped[str] = mapped_column(default="")
     frame_of_reference_uid: Mapped[str] = mapped_column(default="", index=True)
+
     created_at: Mapped[float]
     updated_at: Mapped[float]
 
     series: Mapped[SeriesRow] = relationship(back_populates="jobs")
     deliveries: Mapped[list["Delivery"]] = relationship(
-        back_populates="job", cascade="all, delete-orphan", order_by="Delivery.id"
+        back_populates="job",
+        cascade=_DELETE_WITH_PARENT,
+        order_by="Delivery.id",
     )
 
     @property
     def has_left_the_node(self) -> bool:
-        return any(each.is_exposed or each.has_forwarded for each in self.deliveries)
+        """Whether a destination may have its result, or some of its images."""
+        return any(
+            delivery.is_exposed or delivery.has_forwarded
+            for delivery in self.deliveries
+        )
 
 
 class Delivery(Base):
@@ -222,7 +246,7 @@ class Delivery(Base):
     __tablename__ = "deliveries"
     __table_args__ = (
         Index("ix_deliveries_due", "state", "destination", "due_at"),
-        {"sqlite_autoincrement": True},
+        _NEVER_REUSE_IDS,
     )
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
@@ -231,62 +255,59 @@ class Delivery(Base):
     reason: Mapped[str] = mapped_column(default="")
     rtstruct_uid: Mapped[str] = mapped_column(default="")
     attempts: Mapped[int] = mapped_column(default=0)
-    is_exposed: Mapped[bool] = mapped_column(
-        default=False
-    )  # the peer may have the result
-    has_forwarded: Mapped[bool] = mapped_column(
-        default=False
-    )  # it may have some of the images
+    # Whether the destination may have the result.
+    is_exposed: Mapped[bool] = mapped_column(default=False)
+    # Whether the destination may have some of the images.
+    has_forwarded: Mapped[bool] = mapped_column(default=False)
     first_tried_at: Mapped[float | None]
-    due_at: Mapped[float] = mapped_column(
-        default=0
-    )  # while it is being sent: the lease's end
+    # When it is to be tried or, while it is being sent, when the sender's lease ends.
+    due_at: Mapped[float] = mapped_column(default=0)
     owner: Mapped[str] = mapped_column(default="")
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
     objects: Mapped[list["OutgoingRow"]] = relationship(
-        cascade="all, delete-orphan", order_by="OutgoingRow.id"
+        cascade=_DELETE_WITH_PARENT,
+        order_by="OutgoingRow.id",
     )
 
     @property
     def rtstruct(self) -> "OutgoingRow":
-        return next(each for each in self.objects if each.kind == Kind.RTSTRUCT)
+        return next(row for row in self.objects if row.kind == Kind.RTSTRUCT)
 
 
 class OutgoingRow(Base):
     """One object of a delivery: sending, delivered, held after a warning, or failed."""
 
     __tablename__ = "outgoing"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     delivery_id: Mapped[int] = mapped_column(ForeignKey("deliveries.id"), index=True)
     kind: Mapped[Kind]
-    name: Mapped[str]  # an image's key, or a file within the series' results
+    name: Mapped[str]  # an image's key, or a file in the series' folder of results
     state: Mapped[State] = mapped_column(default=State.SENDING)
     reason: Mapped[str] = mapped_column(default="")
-    is_unconfirmed: Mapped[bool] = mapped_column(
-        default=False
-    )  # the peer may have it already
+    # Whether the destination may have it already, without having said so.
+    is_unconfirmed: Mapped[bool] = mapped_column(default=False)
 
 
 class Alert(Base):
+    """A message for the people who look after the node."""
+
     __tablename__ = "alerts"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     text: Mapped[str]
     raised_at: Mapped[float] = mapped_column(default=0)
-    condition: Mapped[str] = mapped_column(default="", index=True)  # while it lasts
-    told: Mapped[list[str]] = mapped_column(default=list)  # the recipients that have it
-    is_open: Mapped[bool] = mapped_column(
-        default=True, index=True
-    )  # until told or acknowledged
+    # The name of the condition that raised it, for as long as that lasts.
+    condition: Mapped[str] = mapped_column(default="", index=True)
+    # The recipients that have been told of it.
+    told: Mapped[list[str]] = mapped_column(default=list)
+    # It is open until its recipients have been told, or an operator acknowledges it.
+    is_open: Mapped[bool] = mapped_column(default=True, index=True)
 
 
 class Review(Base):
     """What a planner made of one structure: accepted, edited or removed."""
 
     __tablename__ = "reviews"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     structure: Mapped[str]
@@ -298,13 +319,14 @@ class Review(Base):
 
 
 class AuditEvent(Base):
+    """An event of the audit trail, from which a line of audit.log is made."""
+
     __tablename__ = "audit_events"
-    __table_args__ = ({"sqlite_autoincrement": True},)
 
     at: Mapped[float]
     event: Mapped[str]
     job_id: Mapped[int | None] = mapped_column(index=True)
-    details: Mapped[str]  # as they stand in the log
-    # Given on export, since ids need not commit in order.
+    details: Mapped[str]  # the `key=value` pairs, as they stand in the log
+    # These two are given on export, since ids need not commit in order.
     number: Mapped[int | None] = mapped_column(unique=True)
     link: Mapped[str] = mapped_column(default="")

@@ -1,10 +1,13 @@
-"""The words in which the queue records where things stand. `workflow` has the moves."""
+"""The words in which the queue records where things stand.
+
+The moves from one state or phase to another are in the `workflow` package.
+"""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
-    """Of a job, of one of its deliveries, or of one object of a delivery."""
+    """Where a job stands, or one of its deliveries, or one object of a delivery."""
 
     RECEIVING = "receiving"
     QUEUED = "queued"
@@ -24,25 +27,29 @@ class Phase(StrEnum):
     ARRIVING = "arriving"  # a transfer is open
     COMPARING = "comparing"  # what came must be compared with what was here
     ROUTING = "routing"  # its job may be queued
-    WAITING = "waiting"  # for the quiet period to end
+    WAITING = "waiting"  # its quiet period has yet to end
     COMPLETE = "complete"  # a result may leave
 
 
 class Sign(StrEnum):
     """What showed that a series may not be whole."""
 
-    REFUSED = "refused"  # the node turned one of its images away
-    UNREADABLE = (
-        "unreadable"  # the node turned an image away that may have been its own
-    )
-    INTERRUPTED = "interrupted"  # a transfer ended without a release
-    CORRECTED = "corrected"  # some of its images came again with other content
-    CONTRADICTED = "contradicted"  # it came to another called title with other content
-    OTHER_PATIENT = "other patient"  # objects with its UID name different patients
+    # The node turned one of its images away.
+    REFUSED = "refused"
+    # The node turned an image away that may have been one of its images.
+    UNREADABLE = "unreadable"
+    # A transfer ended without an A-RELEASE.
+    INTERRUPTED = "interrupted"
+    # Some of its images came again with other content.
+    CORRECTED = "corrected"
+    # It came to another called AE title with other content.
+    CONTRADICTED = "contradicted"
+    # Objects with its UID name different patients.
+    OTHER_PATIENT = "other patient"
 
 
 class Kind(StrEnum):
-    """Of an object that is delivered."""
+    """What an object of a delivery is."""
 
     IMAGE = "image"
     RTSTRUCT = "RTSTRUCT"

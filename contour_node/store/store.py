@@ -19,7 +19,13 @@ from contour_node.store.spool import Spool
 
 # Work whose owner has not been heard from for this long is taken back.
 LEASE_SECONDS = 40.0
+
+# The node's group may read its data, and other users may not.
 PRIVATE_UMASK = 0o027
+DATA_DIR_MODE = 0o750
+
+USERS_FILE = "users.json"  # the console's users, in the data folder
+
 # What a full disk, or a database that is locked or away, raises. These pass with time.
 STORE_FAILURES = (OSError, OperationalError, InterfaceError)
 
@@ -28,53 +34,72 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Transaction:
-    """A change and the audit events that record it commit together."""
+    """A change to the queue, which commits together with the events that record it."""
 
     session: Session
-    now: float  # steady seconds
-    wall_time: float
+    now: float  # in steady seconds
+    wall_time: float  # in seconds since 1970
 
     def lock_series(self, series_id: int) -> SeriesRow:
+        """Return a series, which nobody else can lock until this transaction ends."""
         return self.session.get_one(SeriesRow, series_id, with_for_update=True)
 
     def record(self, event: str, job: Job | None = None, **details: Any) -> None:
+        """Add an audit event. One about a job also names its patient and its series."""
+        job_id = None
         if job:
-            about = {
+            job_id = job.id
+            job_details = {
                 "job": job.id,
                 "patient_id": job.patient_id,
                 "series_uid": job.series.uid,
             }
-            details = about | details
-        self.session.add(
-            AuditEvent(
-                at=self.wall_time,
-                event=event,
-                job_id=job and job.id,
-                details=format_details(details),
-            )
+            details = job_details | details
+
+        audit_event = AuditEvent(
+            at=self.wall_time,
+            event=event,
+            job_id=job_id,
+            details=format_details(details),
         )
+        self.session.add(audit_event)
 
     def alert(self, text: str, job: Job | None = None, condition: str = "") -> Alert:
-        """An alert and its audit event. The text must say nothing of a patient."""
+        """Add an alert and its audit event. The text must say nothing of a patient."""
         self.record("alert", job, reason=text)
-        return self.notify(f"Job {job.id}: {text}" if job else text, condition)
+        if job:
+            text = f"Job {job.id}: {text}"
+        return self.notify(text, condition)
 
     def notify(self, text: str, condition: str = "") -> Alert:
-        """An alert about something that has an audit event of its own."""
+        """Add an alert about something that has an audit event of its own."""
         _log.warning("Alert: %s", text)
-        alert = Alert(text=text, condition=condition, raised_at=self.wall_time)
+        alert = Alert(
+            text=text,
+            condition=condition,
+            raised_at=self.wall_time,
+        )
         self.session.add(alert)
         return alert
 
 
 class Store:
+    """A data folder with its queue, its spool and its clock. It is made if it is new.
+
+    `database` is the URL of a PostgreSQL queue. Without it, the queue is a SQLite file.
+    """
+
     def __init__(
-        self, data_dir: Path, database: str = "", clock: Clock | None = None
+        self,
+        data_dir: Path,
+        database: str = "",
+        clock: Clock | None = None,
     ) -> None:
-        data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
         self.data_dir = data_dir
+        self.data_dir.mkdir(mode=DATA_DIR_MODE, parents=True, exist_ok=True)
         self.run_dir = data_dir / "run"  # for what only running roles need
         self.run_dir.mkdir(exist_ok=True)
+
         self.clock = clock or SystemClock(self.run_dir)
         self.spool = Spool(data_dir / "spool")
         self.engine = open_database(data_dir, database)
@@ -82,28 +107,40 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
-        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+        """Begin a transaction, which commits unless its block raises an exception."""
+        with (
+            Session(self.engine, expire_on_commit=False) as session,
+            session.begin(),
+        ):
             session.connection()  # the wait for the lock comes before the time is read
-            yield Transaction(session, self.clock.steady(), self.clock.wall())
+            yield Transaction(
+                session=session,
+                now=self.clock.steady(),
+                wall_time=self.clock.wall(),
+            )
 
     def reading(self) -> Session:
+        """Open a session that only reads, and so does not take the writers' lock."""
         return Session(self._reader)
 
     def record(self, event: str, **details: Any) -> None:
+        """Add an audit event in a transaction of its own."""
         with self.writing() as transaction:
             transaction.record(event, **details)
 
-    def require_writable(self) -> None:
-        """Raises OperationalError if the queue is locked or away, or its disk is full."""
-        with self.writing() as transaction:
-            probe = Alert(id=0, text="", is_open=False)
-            transaction.session.add(probe)
-            transaction.session.flush()
-            transaction.session.delete(probe)
-
     def alert(self, text: str) -> None:
+        """Add an alert and its audit event in a transaction of their own."""
         with self.writing() as transaction:
             transaction.alert(text)
+
+    def require_writable(self) -> None:
+        """Raise OperationalError if the queue is locked, away or on a full disk."""
+        with self.writing() as transaction:
+            session = transaction.session
+            probe = Alert(id=0, text="", is_open=False)
+            session.add(probe)
+            session.flush()
+            session.delete(probe)
 
 
 def open_store(settings: Settings) -> Store:
