@@ -1,1 +1,1 @@
-"""Web pages and metrics."""
+"""The web console, with its pages for people and its metrics for monitoring."""

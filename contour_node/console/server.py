@@ -1,4 +1,4 @@
-"""The console as a role."""
+"""The role that serves the console over HTTP."""
 
 import logging
 import threading
@@ -12,6 +12,7 @@ from contour_node.service.role import Role
 from contour_node.store.store import Store
 
 _MAX_REQUEST_BYTES = 100_000
+_log = logging.getLogger(__name__)
 
 
 class Console(Role):
@@ -19,21 +20,27 @@ class Console(Role):
         super().__init__(settings, store)
         if not settings.has_console:
             raise ContourNodeError(f"{settings.file} has no [console] section.")
-        app, keys = make_app(store, lambda: self.settings), settings.console
+
+        app = make_app(store, self._current_settings)
+        host = settings.console.bind
+        port = settings.console.port
         try:
             self.server = create_server(
                 app,
-                host=keys.bind,
-                port=keys.port,
+                host=host,
+                port=port,
                 max_request_body_size=_MAX_REQUEST_BYTES,
             )
         except (OSError, ValueError) as error:
-            raise ContourNodeError(
-                f"Cannot listen on {keys.bind}:{keys.port}: {error}."
-            ) from error
+            message = f"Cannot listen on {host}:{port}: {error}."
+            raise ContourNodeError(message) from error
 
     def work(self) -> None:
-        keys = self.settings.console
-        logging.getLogger(__name__).info("Serving http://%s:%s/", keys.bind, keys.port)
-        threading.Thread(target=self.server.run, daemon=True).start()
+        console = self.settings.console
+        _log.info("Serving http://%s:%s/", console.bind, console.port)
+        thread = threading.Thread(target=self.server.run, daemon=True)
+        thread.start()
         self.stopping.wait()
+
+    def _current_settings(self) -> Settings:
+        return self.settings

@@ -173,3 +173,11 @@ def test_a_result_is_not_drawn_on_images_that_it_was_not_made_from(tmp_path, ct_
         True,
     ]
     assert "Open alerts: 2" in browser.get("/").text
+
+
+def test_the_password_hashes_are_private_from_their_first_byte(tmp_path, monkeypatch):
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda file: modes.append(os.fstat(file).st_mode))
+    Users(tmp_path).set_password("kim", PASSWORD)
+    (path,) = tmp_path.iterdir()
+    assert modes[0] == path.stat().st_mode == 0o100600

@@ -1,30 +1,64 @@
-// Pages are rendered on the server; this only swaps parts of them.
-let latest = 0;
+// Pages are rendered on the server. This script only swaps parts of them.
 
+const REFRESH_MILLISECONDS = 3000;
+
+let latestRequest = 0;
+
+// Fetch a page and pass it to `show`, unless a later one has been asked for meanwhile.
 async function load(url, show) {
-  const turn = ++latest;
+  latestRequest += 1;
+  const thisRequest = latestRequest;
+
   const response = await fetch(url);
-  if (response.redirected) return location.assign(response.url);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (response.ok && turn === latest) show(page);
+  if (response.redirected) {
+    // The login has ended, so the server has sent us to the login page.
+    location.assign(response.url);
+    return;
+  }
+
+  const html = await response.text();
+  const page = new DOMParser().parseFromString(html, "text/html");
+  if (response.ok && thisRequest === latestRequest) {
+    show(page);
+  }
+}
+
+// Keep the element with the id "live" up to date, while the page can be seen.
+function refreshLivePart() {
+  if (document.hidden) {
+    return;
+  }
+  load(location.href, (page) => {
+    const freshPart = page.getElementById("live");
+    document.getElementById("live").replaceWith(freshPart);
+  });
+}
+
+// Show another slice whenever the controls change, or the wheel turns over the picture.
+function connectViewer(controls) {
+  const slice = document.getElementById("slice");
+
+  function showChosenSlice() {
+    const query = new URLSearchParams(new FormData(controls));
+    load(`${controls.action}?${query}`, (page) => {
+      slice.replaceChildren(...page.body.children);
+    });
+  }
+
+  controls.addEventListener("input", showChosenSlice);
+  slice.addEventListener("wheel", (event) => {
+    event.preventDefault();
+    const steps = -Math.sign(event.deltaY);
+    controls.elements.z.stepUp(steps);
+    showChosenSlice();
+  });
 }
 
 if (document.getElementById("live")) {
-  const swap = (page) => document.getElementById("live").replaceWith(page.getElementById("live"));
-  setInterval(() => document.hidden || load(location.href, swap), 3000);
+  setInterval(refreshLivePart, REFRESH_MILLISECONDS);
 }
 
-const viewer = document.getElementById("viewer");
-if (viewer) {
-  const slice = document.getElementById("slice");
-  const update = () =>
-    load(`${viewer.action}?${new URLSearchParams(new FormData(viewer))}`, (page) =>
-      slice.replaceChildren(...page.body.children),
-    );
-  viewer.addEventListener("input", update);
-  slice.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    viewer.elements.z.stepUp(-Math.sign(event.deltaY));
-    update();
-  });
+const viewerControls = document.getElementById("viewer");
+if (viewerControls) {
+  connectViewer(viewerControls);
 }
