@@ -1,11 +1,9 @@
 """Copying each audit event from the database to audit.log once, and checking it."""
 
-import fcntl
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_body, next_link
+from contour_node.store.locks import file_lock
 from contour_node.store.schema import AuditEvent, Job
 from contour_node.store.store import Store
 
@@ -42,7 +41,7 @@ def export_audit(store: Store, rotate_at_bytes: float = math.inf) -> bool:
     The last line in the files says how far the export got, so after a crash nothing is
     repeated and nothing is skipped.
     """
-    with _locked(store):
+    with file_lock(store.data_dir / _LOCK_FILE):
         _number_new_events(store)
 
         path = store.data_dir / LOG_FILE
@@ -100,7 +99,7 @@ def verify_audit(store: Store) -> int:
 
     Returns the number of lines, or raises ContourNodeError at the first fault.
     """
-    with _locked(store):
+    with file_lock(store.data_dir / _LOCK_FILE):
         end = _ChainEnd()
         for path in log_files(store.data_dir):
             end = _follow_chain(path, end)
@@ -121,13 +120,6 @@ def body_of(event: AuditEvent) -> str:
 
 def _line_of(event: AuditEvent) -> str:
     return f"{body_of(event)} link={event.link}"
-
-
-@contextmanager
-def _locked(store: Store) -> Iterator[None]:
-    with (store.data_dir / _LOCK_FILE).open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def _batch_after(number: int) -> Select[AuditEvent]:

@@ -4,7 +4,6 @@ Each role has two files in the data folder's `run/`. It keeps one locked, which 
 its name, and touches the other as its heartbeat.
 """
 
-import fcntl
 import itertools
 import os
 import socket
@@ -12,6 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
+
+from contour_node.store.locks import file_lock
 from contour_node.store.store import Store
 
 # A role counts as running until its last heartbeat is this old.
@@ -28,13 +30,14 @@ def identity(store: Store, role: str) -> Iterator[str]:
     host = socket.gethostname()
     for slot in itertools.count():
         name = f"{role}-{slot}@{host}"
-        with (store.run_dir / name).open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
+        lock = file_lock(store.run_dir / name)
+        try:
+            held_lock = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            continue  # a living process has this name
+        with held_lock:
             yield name
-            return
+        return
 
 
 def report_started(store: Store, owner: str, device: str) -> None:
