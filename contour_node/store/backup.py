@@ -12,6 +12,7 @@ from contour_node.files import DRAFT_SUFFIX
 from contour_node.store.audit_file import export_audit
 from contour_node.store.database import SQLITE_FILE
 from contour_node.store.schema import Base
+from contour_node.store.spool import Spool
 from contour_node.store.store import DATA_DIR_MODE, USERS_FILE, Store
 
 _COPIED_FOLDERS = (
@@ -80,7 +81,7 @@ def _copy_files(store: Store, folder: Path) -> None:
     data_dir = store.data_dir
     for name in _COPIED_FOLDERS:
         for source in (data_dir / name).rglob("*"):
-            if not _is_worth_keeping(source):
+            if not _is_worth_keeping(source, store.spool):
                 continue
             copy = folder / source.relative_to(data_dir)
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -92,11 +93,11 @@ def _copy_files(store: Store, folder: Path) -> None:
         shutil.copy2(users, folder)
 
 
-def _is_worth_keeping(path: Path) -> bool:
+def _is_worth_keeping(path: Path, spool: Spool) -> bool:
     """Whether this is a file, and neither a draft nor in the spool's bin."""
     if not path.is_file() or path.suffix == DRAFT_SUFFIX:
         return False
-    return "bin" not in path.parts[-3:]
+    return not path.is_relative_to(spool.bin_folder)
 
 
 def _write_audit_log(folder: Path) -> None:
