@@ -1,4 +1,4 @@
-"""What a structure's name says, and what it may be."""
+"""Reading the side in a structure's name, and checking that a name is allowed."""
 
 import re
 from typing import Literal
@@ -7,32 +7,54 @@ Side = Literal["L", "R"]
 
 MAX_NAME_LENGTH = 16
 
-# In a name of one letter case, such as RLUNG, only the organ tells a side from a first letter.
+# In a name of one letter case, such as RLUNG, only the organ tells a side from a first
+# letter.
 _PAIRED_ORGANS = (
-    "adrenal|breast|cochlea|eye|femhead|femoralhead|femur|femurhead|hip|hippocampus|humerus|kidney"
-    "|lacrimal|lens|lung|opticnerve|opticnrv|orbit|ovary|parotid|plexus|retina|submand|testis"
+    "adrenal|breast|cochlea|eye|femhead|femoralhead|femur|femurhead|hip|hippocampus"
+    "|humerus|kidney|lacrimal|lens|lung|opticnerve|opticnrv|orbit|ovary|parotid|plexus"
+    "|retina|submand|testis"
 )
 _SIDE_WORD = "lt?|left|rt?|right"
-# TG-263 puts the side last, after an underscore. These are the ways that people write it.
-_SPELLINGS = (
-    rf"(?<![A-Za-z0-9])(?i:{_SIDE_WORD})(?![A-Za-z0-9])",  # Lung_L, rt lung
-    r"(?<![A-Z])(?:Left|Right|Lt|Rt)(?![a-z])",  # LeftLung, LungRt
-    r"(?<![A-Za-z0-9])(?:[LR]T?|lt?|rt?|LEFT|RIGHT|left|right)(?=[A-Z][a-z]{2})",  # RLung, ltLung
-    r"(?<=[a-z]{2})(?:[LR]T?|LEFT|RIGHT)(?![A-Za-z0-9])",  # LungR
-    r"(?i:(?<![a-z])(?:left(?!over)|right))",  # RIGHTLUNG
-    r"(?i:(?<=[a-z]{3})(?:left|right)(?![a-z]))",  # LUNGRIGHT, but not CLEFT or UPRIGHT
-    rf"(?i:(?<![a-z])(?:{_SIDE_WORD})(?=(?:{_PAIRED_ORGANS})(?![a-z])))",  # RLUNG
-    *(
-        rf"(?i:(?<={organ})(?:{_SIDE_WORD})(?![a-z0-9]))"  # LUNGR
-        for organ in _PAIRED_ORGANS.split("|")
-    ),
-)
-_SIDE = re.compile("|".join(_SPELLINGS))
-# Here the letter stands for lumbar, lymph, large, lower or rectal.
-_NO_SIDE = re.compile(
-    r"(?i)(?<![a-z])l(?=[\W_]*(?:spine|vert|vb)|node|bowel|intestine|lip)|(?<![a-z])r(?=wall)"
-    r"|(?:spine|(?<![a-z])vbs?|vertebrae?|vert)[\W_]*l(?![a-z])"
-)
+
+# TG-263 puts the side last, after an underscore. These are the ways that people write
+# it. Each pattern matches only the side itself, and looks at what stands around it.
+_SIDE_PATTERNS = [
+    # Lung_L, rt lung
+    rf"(?<![A-Za-z0-9])(?i:{_SIDE_WORD})(?![A-Za-z0-9])",
+    # LeftLung, LungRt
+    r"(?<![A-Z])(?:Left|Right|Lt|Rt)(?![a-z])",
+    # RLung, ltLung
+    r"(?<![A-Za-z0-9])(?:[LR]T?|lt?|rt?|LEFT|RIGHT|left|right)(?=[A-Z][a-z]{2})",
+    # LungR
+    r"(?<=[a-z]{2})(?:[LR]T?|LEFT|RIGHT)(?![A-Za-z0-9])",
+    # RIGHTLUNG, but not LEFTOVER
+    r"(?i:(?<![a-z])(?:left(?!over)|right))",
+    # LUNGRIGHT, but not CLEFT or UPRIGHT
+    r"(?i:(?<=[a-z]{3})(?:left|right)(?![a-z]))",
+    # RLUNG
+    rf"(?i:(?<![a-z])(?:{_SIDE_WORD})(?=(?:{_PAIRED_ORGANS})(?![a-z])))",
+]
+# LUNGR. A look-behind must have a fixed length, so each organ gets its own pattern.
+_SIDE_PATTERNS += [
+    rf"(?i:(?<={organ})(?:{_SIDE_WORD})(?![a-z0-9]))"
+    for organ in _PAIRED_ORGANS.split("|")
+]
+_SIDE = re.compile("|".join(_SIDE_PATTERNS))
+
+# Each of these ends on a letter that looks like a side, but stands for another word.
+_NOT_A_SIDE_PATTERNS = [
+    # lumbar, lymph, large and lower: L_Spine, LNode, LBowel, LLip
+    r"(?<![a-z])l(?=[\W_]*(?:spine|vert|vb)|node|bowel|intestine|lip)",
+    # rectal: RWall
+    r"(?<![a-z])r(?=wall)",
+    # lumbar: Spine_L
+    r"(?:spine|(?<![a-z])vbs?|vertebrae?|vert)[\W_]*l(?![a-z])",
+]
+_NOT_A_SIDE = re.compile("|".join(_NOT_A_SIDE_PATTERNS), re.IGNORECASE)
+
+_LUNG_LOBE = re.compile(r"Lung_(?P<side>[LR])[UML]L")
+_PRINTABLE_WITHOUT_BACKSLASH = re.compile(r"[ -\[\]-~]+")
+
 _OTHER_SIDE = {
     "l": "r",
     "lt": "rt",
@@ -44,47 +66,87 @@ _OTHER_SIDE = {
 
 
 def side_of(name: str) -> Side | None:
-    if lobe := re.match(r"Lung_([LR])[UML]L", name):
-        return "L" if lobe[1] == "L" else "R"
-    word = _side_word(name)
-    return None if word is None else "L" if word[0][0] in "lL" else "R"
+    """The side of the patient that a name states, if it states one."""
+    lobe = _LUNG_LOBE.match(name)
+    if lobe:
+        return _side_meant_by(lobe["side"])
+    match = _find_side_word(name)
+    if match is None:
+        return None
+    return _side_meant_by(match.group())
 
 
 def partner_of(name: str) -> str:
-    """The same structure on the other side; an unsided name is its own partner."""
-    word = _side_word(name)
-    if word is None:
+    """The name of the same structure on the other side.
+
+    A name without a side is its own partner.
+    """
+    match = _find_side_word(name)
+    if match is None:
         return name
-    other = _OTHER_SIDE[word[0].lower()]
-    other = (
-        other.upper()
-        if word[0].isupper()
-        else other.title()
-        if word[0].istitle()
-        else other
-    )
-    return name[: word.start()] + other + name[word.end() :]
+
+    word = match.group()
+    other_word = _OTHER_SIDE[word.lower()]
+    if word.isupper():
+        other_word = other_word.upper()
+    elif word.istitle():
+        other_word = other_word.title()
+    return _replaced(name, match, other_word)
 
 
 def without_side(name: str) -> str:
-    word = _side_word(name)
-    return name[: word.start()] + name[word.end() :] if word else name
+    """Take the side out of a name. A separator next to it stays."""
+    match = _find_side_word(name)
+    if match is None:
+        return name
+    return _replaced(name, match, "")
 
 
 def require_valid_name(name: str) -> str:
-    """Cutting a name short could drop its side, so a long one is refused."""
-    if not re.fullmatch(r"[ -\[\]-~]+", name):
+    """Return a name that can be written as it is, or raise ValueError.
+
+    Cutting a name short could drop its side, so a long one is refused.
+    """
+    if not _PRINTABLE_WITHOUT_BACKSLASH.fullmatch(name):
         raise ValueError(f"the name {name!r} must be plain ASCII, without backslashes")
     if len(name) > MAX_NAME_LENGTH:
         raise ValueError(
-            f"the name {name!r} has {len(name)} characters; shorten it to {MAX_NAME_LENGTH}"
+            f"the name {name!r} has {len(name)} characters; "
+            f"shorten it to {MAX_NAME_LENGTH}"
         )
     return name
 
 
-def _side_word(name: str) -> re.Match[str] | None:
-    """The last word that names a side. RT counts only alone, since it also means radiotherapy."""
-    stem = name.partition("^")[0]
-    other_ends = {match.end() for match in _NO_SIDE.finditer(stem)}
-    words = [word for word in _SIDE.finditer(stem) if word.end() not in other_ends]
-    return max(reversed(words), key=lambda word: word[0] != "RT", default=None)
+def without_comment(name: str) -> str:
+    """Drop the free text that TG-263 allows after a caret, as in Lung_L^old."""
+    stem, _, _ = name.partition("^")
+    return stem
+
+
+def _find_side_word(name: str) -> re.Match[str] | None:
+    """Find the last word that names a side.
+
+    RT counts only if there is no other, since it also means radiotherapy.
+    """
+    stem = without_comment(name)
+    false_ends = {match.end() for match in _NOT_A_SIDE.finditer(stem)}
+    candidates = _SIDE.finditer(stem)
+    matches = [match for match in candidates if match.end() not in false_ends]
+    if not matches:
+        return None
+
+    for match in reversed(matches):
+        if match.group() != "RT":
+            return match
+    return matches[-1]
+
+
+def _side_meant_by(word: str) -> Side:
+    if word.startswith(("l", "L")):
+        return "L"
+    return "R"
+
+
+def _replaced(name: str, match: re.Match[str], replacement: str) -> str:
+    start, end = match.span()
+    return name[:start] + replacement + name[end:]
