@@ -1,45 +1,136 @@
-"""From closed outlines in patient space to voxels."""
+"""Turning closed outlines in patient space into voxels.
+
+The method is a scan-line fill, done for all the outlines of a structure at once:
+
+1. Each outline is put on its nearest slice, and taken apart into straight edges.
+2. For each edge, we find where it crosses the rows of voxel centres.
+3. Going along a row, each crossing leads from outside to inside, or back again.
+
+So an outline within another makes a hole, whichever way round it runs.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from contour_node.core.box import Box
 from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.mask import Mask
 
+Indices = NDArray[np.intp]
+
+
+class _Vertices(NamedTuple):
+    """The vertices of all outlines, in voxel indices. An edge starts at each."""
+
+    z: Indices  # the slice of its outline
+    y: Floats
+    x: Floats
+    following: Indices  # the vertex at which its edge ends
+
 
 def fill_outlines(outlines_lps: Sequence[Floats], geometry: Geometry) -> Mask:
-    """The voxels whose centres an odd number of outlines enclose, each on its nearest slice."""
+    """The voxels whose centres lie inside an odd number of the outlines."""
     if not outlines_lps:
         return Mask.empty(geometry)
-    lengths = np.array([len(outline) for outline in outlines_lps])
-    firsts = np.cumsum(lengths) - lengths
-    z, y, x = geometry.to_index(np.concatenate(outlines_lps)).T
-    z = np.repeat(np.rint(np.add.reduceat(z, firsts) / lengths).astype(int), lengths)
-    following = np.arange(1, len(z) + 1)
-    following[firsts + lengths - 1] = firsts
-    # Each edge crosses the rows from the first at or after one end to the last before the other.
-    row_limits = np.clip(np.ceil(y), 0, geometry.rows).astype(int)
-    counts = np.abs(row_limits[following] - row_limits) * (
-        (z >= 0) & (z < geometry.shape[0])
-    )
-    edge = np.repeat(np.arange(len(z)), counts)
-    if not edge.size:
+
+    vertices = _vertices_of(outlines_lps, geometry)
+    edges, rows = _rows_crossed(vertices, geometry)
+    if not edges.size:
         return Mask.empty(geometry)
-    nth = np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge]
-    row = np.minimum(row_limits, row_limits[following])[edge] + nth
-    share = (row - y[edge]) / (y[following] - y)[edge]
-    column = np.clip(
-        np.ceil(x[edge] + share * (x[following] - x)[edge]), 0, geometry.columns
+
+    columns = _columns_at_crossings(vertices, edges, rows, geometry)
+    crossings_zyx = np.stack([vertices.z[edges], rows, columns])
+    return _fill_between(crossings_zyx, geometry)
+
+
+def _vertices_of(outlines_lps: Sequence[Floats], geometry: Geometry) -> _Vertices:
+    points_lps = np.concatenate(outlines_lps)
+    z, y, x = geometry.to_index(points_lps).T
+    lengths = np.array([len(outline) for outline in outlines_lps])
+    firsts = _group_starts(lengths)
+    lasts = firsts + lengths - 1
+
+    # `reduceat` sums the vertices of each outline.
+    mean_z = np.add.reduceat(z, firsts) / lengths
+    nearest_slices = np.rint(mean_z).astype(int)
+
+    # Each vertex leads to the next, but the last of an outline leads back to its first.
+    following = np.arange(1, len(points_lps) + 1)
+    following[lasts] = firsts
+    return _Vertices(
+        z=np.repeat(nearest_slices, lengths),
+        y=y,
+        x=x,
+        following=following,
     )
-    return _between_crossings(np.stack([z[edge], row, column.astype(int)]), geometry)
 
 
-def _between_crossings(crossings_zyx: np.ndarray, geometry: Geometry) -> Mask:
-    low, high = crossings_zyx.min(axis=1), crossings_zyx.max(axis=1) + 1
-    shape = tuple(high - low)
-    at = np.sort(np.ravel_multi_index(tuple(crossings_zyx - low[:, None]), shape))
-    run_lengths = np.diff(at, prepend=0, append=np.prod(shape))
-    voxels = np.repeat(np.arange(len(run_lengths)) % 2 == 1, run_lengths).reshape(shape)
-    return Mask.of(geometry, voxels, Box.between(low, high))
+def _rows_crossed(vertices: _Vertices, geometry: Geometry) -> tuple[Indices, Indices]:
+    """List every crossing of an edge with a row, as its edge and its row.
+
+    An edge crosses the rows from the first at or after its lower end to the last before
+    its higher end. A row through a vertex is thus counted only once where the outline
+    passes through it.
+    """
+    start_rows = _first_index_from(vertices.y, limit=geometry.rows)
+    end_rows = start_rows[vertices.following]
+    first_rows = np.minimum(start_rows, end_rows)
+    row_counts = np.abs(end_rows - start_rows)
+
+    slice_count = geometry.shape[0]
+    is_beyond_scan = (vertices.z < 0) | (vertices.z >= slice_count)
+    row_counts[is_beyond_scan] = 0
+
+    # Counts of 2, 0 and 3 give the edges 0 0 2 2 2, and the steps 0 1 0 1 2.
+    edges = np.repeat(np.arange(len(row_counts)), row_counts)
+    first_crossings = _group_starts(row_counts)
+    steps = np.arange(len(edges)) - first_crossings[edges]
+    rows = first_rows[edges] + steps
+    return edges, rows
+
+
+def _columns_at_crossings(
+    vertices: _Vertices, edges: Indices, rows: Indices, geometry: Geometry
+) -> Indices:
+    """For each crossing, the first column whose centre lies at or after it."""
+    edge_dy = vertices.y[vertices.following] - vertices.y
+    edge_dx = vertices.x[vertices.following] - vertices.x
+    share_of_edge = (rows - vertices.y[edges]) / edge_dy[edges]
+    x = vertices.x[edges] + share_of_edge * edge_dx[edges]
+    return _first_index_from(x, limit=geometry.columns)
+
+
+def _fill_between(crossings_zyx: Indices, geometry: Geometry) -> Mask:
+    """Set the voxels from each odd crossing up to the next crossing.
+
+    Every row has an even number of crossings, and so ends outside. All the rows can
+    therefore be laid end to end, and filled as one long line.
+    """
+    starts_zyx = crossings_zyx.min(axis=1)
+    stops_zyx = crossings_zyx.max(axis=1) + 1
+    box = Box.between(starts_zyx, stops_zyx)
+
+    in_box_zyx = crossings_zyx - starts_zyx[:, None]
+    places_on_line = np.ravel_multi_index(tuple(in_box_zyx), box.shape)
+    places_on_line = np.sort(places_on_line)
+    line_length = np.prod(box.shape)
+
+    # The crossings cut the line into runs: outside, inside, outside, and so on.
+    run_lengths = np.diff(places_on_line, prepend=0, append=line_length)
+    is_inside = np.arange(len(run_lengths)) % 2 == 1
+    line = np.repeat(is_inside, run_lengths)
+    return Mask.of(geometry, line.reshape(box.shape), box)
+
+
+def _first_index_from(coordinates: Floats, limit: int) -> Indices:
+    """The first whole index at or after each coordinate, kept from 0 to the limit."""
+    indices = np.clip(np.ceil(coordinates), 0, limit)
+    return np.asarray(indices.astype(int))
+
+
+def _group_starts(lengths: Indices) -> Indices:
+    """Where each group starts, if groups of these lengths are laid end to end."""
+    return np.cumsum(lengths) - lengths

@@ -1,20 +1,38 @@
-"""Margins in millimetres along the patient's own directions, on any grid."""
+"""Margins in millimetres along the patient's own directions, on any grid.
+
+To expand a mask is to set an ellipsoid on each of its voxels, which is called dilation.
+To shrink a mask is to dilate all that lies outside it.
+
+Going voxel by voxel would be far too slow, so whole arrays are shifted instead:
+
+1. The ellipsoid is cut into rows of voxels. Each row is one unbroken run of columns,
+   at some offset in slices and rows from the centre. See `ellipsoid.py`.
+2. The mask is smeared along x, until each voxel has become a run of that length.
+3. The smeared mask is shifted by the row's offset, and added to the result.
+
+The runs are taken from the shortest to the longest, so one smear serves them all.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from contour_node.core.box import Box
 from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.mask import Bools, Mask
+from contour_node.structures.ellipsoid import Ellipsoid, Run
 
 MAX_MARGIN_MM = 100
+
+_SAME_STEP_DECIMALS = 2  # of a millimetre
 
 
 @dataclass(frozen=True)
 class Margin:
-    """Between these six directions the margin follows an ellipsoid."""
+    """A margin in mm in six directions. Between them it follows an ellipsoid."""
 
     left: float
     posterior: float
@@ -25,130 +43,168 @@ class Margin:
 
     @property
     def along_lps(self) -> Floats:
+        """The margins in the directions in which x, y and z grow."""
         return np.array([self.left, self.posterior, self.superior])
 
     @property
     def against_lps(self) -> Floats:
+        """The margins in the directions in which x, y and z fall."""
         return np.array([self.right, self.anterior, self.inferior])
 
 
+class _SliceGroup(NamedTuple):
+    """Neighbouring slices that each lie in the same way towards a target slice."""
+
+    sources: slice
+    step_lps: Floats  # from a source slice to its target
+    slab_mm: float  # the depth of a source slice
+
+
+class _Shift(NamedTuple):
+    """A move of some slices by a number of slices and rows."""
+
+    sources: slice
+    dz: int
+    dy: int
+
+
 def expand(mask: Mask, margin: Margin) -> Mask:
+    """Move the surface of a mask outwards, as far as the scan reaches."""
     if not mask:
         return mask
-    box = _room_for(mask, margin)
-    grown = _dilate(
-        mask.within(box), mask.geometry, box, margin.along_lps, margin.against_lps
-    )
-    return Mask.of(mask.geometry, grown, box)
+    ellipsoid = Ellipsoid(along_lps=margin.along_lps, against_lps=margin.against_lps)
+    box = _room_for(mask, ellipsoid)
+    shifts_by_run = _shifts_by_run(ellipsoid, mask.geometry, box)
+    expanded_zyx = _dilate(mask.within(box), shifts_by_run)
+    return Mask.of(mask.geometry, expanded_zyx, box)
 
 
 def shrink(mask: Mask, margin: Margin) -> Mask:
-    """The edge of the scan is not a surface, so nothing is taken off there."""
+    """Move the surface of a mask inwards.
+
+    The edge of the scan is not a surface, so nothing is taken off there.
+    """
     if not mask:
         return mask
-    box = _room_for(mask, margin)
-    outside = _dilate(
-        ~mask.within(box), mask.geometry, box, margin.against_lps, margin.along_lps
-    )
-    return Mask.of(mask.geometry, ~outside, box)
+    # To take a margin off the left, the outside must grow towards the right.
+    ellipsoid = Ellipsoid(along_lps=margin.against_lps, against_lps=margin.along_lps)
+    box = _room_for(mask, ellipsoid)
+    shifts_by_run = _shifts_by_run(ellipsoid, mask.geometry, box)
+    outside_zyx = _dilate(~mask.within(box), shifts_by_run)
+    return Mask.of(mask.geometry, ~outside_zyx, box)
 
 
-def _room_for(mask: Mask, margin: Margin) -> Box:
-    reach = max(*margin.along_lps, *margin.against_lps) + mask.geometry.slab_mm.max()
-    corners = mask.geometry.crop(mask.box).corners_lps(margin_voxels=1)
-    steps = mask.geometry.directions_zyx * reach
-    return mask.geometry.box_around(
-        np.concatenate([corners + s for s in (*steps, *-steps)])
-    )
+def _room_for(mask: Mask, ellipsoid: Ellipsoid) -> Box:
+    """The part of the grid that holds the mask and all that the margin can reach."""
+    geometry = mask.geometry
+    reach_mm = ellipsoid.longest_mm + geometry.slab_mm.max()
+    corners_lps = geometry.crop(mask.box).corners_lps(margin_voxels=1)
 
-
-def _dilate(
-    voxels: Bools, whole: Geometry, box: Box, along: Floats, against: Floats
-) -> Bools:
-    """Each row of the ellipsoid is one run of columns, so shifted whole arrays do the work."""
-    _, rows, columns = voxels.shape
-    shifts = _shifts_by_run(whole, box, along, against)
-    pad = max(max(abs(first), abs(last)) for first, last in shifts)
-    widened = np.pad(voxels, ((0, 0), (0, 0), (pad, 2 * pad)))
-    grown, width = voxels.copy(), 1
-    for first, last in sorted(shifts, key=lambda run: run[1] - run[0]):
-        for _ in range(width, last - first + 1):
-            widened[..., 1:] |= widened[..., :-1].copy()
-            width += 1
-        smeared = widened[..., pad - first : pad - first + columns]
-        for sources, dz, dy in shifts[first, last]:
-            targets = slice(sources.start + dz, sources.stop + dz)
-            source_rows = slice(max(-dy, 0), max(rows - dy, 0))
-            grown[targets, max(dy, 0) : max(rows + dy, 0)] |= smeared[
-                sources, source_rows
-            ]
-    return grown
+    reached_lps = []
+    for move_lps in geometry.directions_zyx * reach_mm:
+        reached_lps.append(corners_lps + move_lps)
+        reached_lps.append(corners_lps - move_lps)
+    return geometry.box_around(np.concatenate(reached_lps))
 
 
 def _shifts_by_run(
-    whole: Geometry, box: Box, along: Floats, against: Floats
-) -> dict[tuple[int, int], list[tuple[slice, int, int]]]:
-    """For each run of column offsets: the source slices, and the slice and row offsets."""
-    positions, slabs = whole.positions_lps[box[0]], whole.slab_mm[box[0]]
-    reach_mm = max(*along, *against) + max(slabs.max(), *whole.pixel_spacing_mm)
-    reach = np.ceil(
-        reach_mm / np.array([slabs.min() / 2, *whole.pixel_spacing_mm])
-    ).astype(int)
-    shifts = defaultdict(list)
-    deepest = min(int(reach[0]), len(slabs) - 1)
-    for dz in range(-deepest, deepest + 1):
-        sources = np.arange(max(-dz, 0), min(len(slabs) - dz, len(slabs)))
-        steps = np.column_stack(
-            [positions[sources + dz] - positions[sources], slabs[sources]]
+    ellipsoid: Ellipsoid, geometry: Geometry, box: Box
+) -> dict[Run, list[_Shift]]:
+    """Cut the ellipsoid into rows, and list where each run of columns is needed."""
+    positions_lps = geometry.positions_lps[box.z]
+    slabs_mm = geometry.slab_mm[box.z]
+    longest_side_mm = max(slabs_mm.max(), *geometry.pixel_spacing_mm)
+    reach_mm = ellipsoid.longest_mm + longest_side_mm
+
+    # Where the spacing changes, the step to a neighbour can be less than a slab.
+    finest_step_mm = slabs_mm.min() / 2
+    finest_mm_zyx = np.array([finest_step_mm, *geometry.pixel_spacing_mm])
+    reach_zyx = np.ceil(reach_mm / finest_mm_zyx).astype(int)
+    last_slice = len(slabs_mm) - 1
+    max_dz = min(int(reach_zyx[0]), last_slice)
+
+    shifts_by_run = defaultdict(list)
+    for dz in range(-max_dz, max_dz + 1):
+        for group in _slice_groups(positions_lps, slabs_mm, dz):
+            distance_mm = abs(group.step_lps @ geometry.normal)
+            if distance_mm > reach_mm:
+                continue
+            runs_by_row = ellipsoid.cross_section(
+                geometry,
+                step_lps=group.step_lps,
+                slab_mm=group.slab_mm,
+                reach_yx=reach_zyx[1:],
+            )
+            for dy, run in runs_by_row.items():
+                shifts_by_run[run].append(_Shift(group.sources, dz, dy))
+    return shifts_by_run
+
+
+def _slice_groups(
+    positions_lps: Floats, slabs_mm: Floats, dz: int
+) -> Iterator[_SliceGroup]:
+    """Group the slices that have a target `dz` slices away, by how they lie towards it.
+
+    The slices of a group share one cross-section of the ellipsoid. An evenly spaced
+    stack is a single group.
+    """
+    slice_count = len(slabs_mm)
+    first = max(-dz, 0)
+    stop = min(slice_count - dz, slice_count)
+    sources = np.arange(first, stop)
+    steps_lps = positions_lps[sources + dz] - positions_lps[sources]
+
+    layouts = np.column_stack([steps_lps, slabs_mm[sources]])
+    changes = np.diff(layouts.round(_SAME_STEP_DECIMALS), axis=0)
+    group_starts = np.flatnonzero(changes.any(axis=1)) + 1
+    for members in np.split(sources, group_starts):
+        z = int(members[0])
+        yield _SliceGroup(
+            sources=slice(z, z + len(members)),
+            step_lps=steps_lps[z - first],
+            slab_mm=slabs_mm[z],
         )
-        # Slices that lie alike towards their target share one footprint.
-        changes = np.flatnonzero(np.diff(steps.round(2), axis=0).any(axis=1)) + 1
-        for alike in np.split(np.arange(len(sources)), changes):
-            step_lps, slab_mm = steps[alike[0], :3], steps[alike[0], 3]
-            if abs(step_lps @ whole.normal) <= reach_mm:
-                span = slice(int(sources[alike[0]]), int(sources[alike[-1]]) + 1)
-                for dy, run in _footprint(
-                    whole, step_lps, slab_mm, reach[1:], along, against
-                ):
-                    shifts[run].append((span, dz, dy))
-    return shifts
 
 
-def _footprint(
-    grid: Geometry,
-    step_lps: Floats,
-    slab_mm: float,
-    reach_yx: np.ndarray,
-    along: Floats,
-    against: Floats,
-) -> list[tuple[int, tuple[int, int]]]:
-    voxel_edges = (
-        grid.directions_zyx * np.array([slab_mm, *grid.pixel_spacing_mm])[:, None]
-    )
-    sidestep_yx = np.rint(-step_lps @ np.linalg.pinv(voxel_edges[1:])).astype(int)
-    dy, dx = (
-        np.arange(-r, r + 1) + s for r, s in zip(reach_yx, sidestep_yx, strict=True)
-    )
-    offsets = (
-        step_lps + dy[:, None, None] * voxel_edges[1] + dx[:, None] * voxel_edges[2]
-    )
-    margins, voxel_mm = (
-        np.where(offsets > 0, along, against),
-        np.linalg.norm(voxel_edges, axis=0),
-    )
-    # A flat surface moves by the nearest whole number of voxels. A curved one lies about a
-    # quarter of a voxel beyond the outermost centres.
-    radii = np.maximum(
-        np.floor(margins / voxel_mm + 0.5) * voxel_mm, margins + voxel_mm / 4
-    )
-    # With no margin to its sides, the ellipsoid is a needle that slips between oblique voxels.
-    is_slack = (margins < voxel_mm / 2) & (np.abs(offsets) <= voxel_mm / 2)
-    inside = (np.where(is_slack, 0, offsets / radii) ** 2).sum(axis=-1) < 1 + 1e-3
-    tips = np.concatenate([np.diag(along), np.diag(-against)])
-    from_tips = (offsets[:, :, None] - tips) @ np.linalg.inv(voxel_edges)
-    inside |= (np.abs(from_tips) < 0.5).all(axis=-1).any(axis=-1)
-    return [
-        (int(row), (int(dx[hits][0]), int(dx[hits][-1])))
-        for row, hits in zip(dy, inside, strict=True)
-        if hits.any()
-    ]
+def _dilate(voxels_zyx: Bools, shifts_by_run: dict[Run, list[_Shift]]) -> Bools:
+    """Smear the voxels to the length of each run, and add them at all its shifts."""
+    columns = voxels_zyx.shape[2]
+    padding = max(run.reach for run in shifts_by_run)
+    # The smear grows towards higher columns, so that side needs more room.
+    x_padding = (padding, 2 * padding)
+    smeared_zyx = np.pad(voxels_zyx, [(0, 0), (0, 0), x_padding])
+    smear_length = 1
+
+    dilated_zyx = voxels_zyx.copy()
+    for run in sorted(shifts_by_run, key=lambda run: run.length):
+        while smear_length < run.length:
+            _smear_one_column(smeared_zyx)
+            smear_length += 1
+
+        # In this view, the smear of each voxel starts at the run's first offset.
+        start = padding - run.first_dx
+        aligned_zyx = smeared_zyx[..., start : start + columns]
+        for shift in shifts_by_run[run]:
+            _add_shifted(dilated_zyx, aligned_zyx, shift)
+    return dilated_zyx
+
+
+def _smear_one_column(voxels_zyx: Bools) -> None:
+    """Wherever a voxel is set, also set the one in the next column, in place."""
+    in_previous_column = voxels_zyx[..., :-1].copy()
+    voxels_zyx[..., 1:] |= in_previous_column
+
+
+def _add_shifted(target_zyx: Bools, source_zyx: Bools, shift: _Shift) -> None:
+    """Add shifted voxels in place. Rows that are shifted out of the array are lost."""
+    sources, dz, dy = shift
+    rows = target_zyx.shape[1]
+    targets = slice(sources.start + dz, sources.stop + dz)
+    kept_rows = max(rows - abs(dy), 0)
+    if dy >= 0:
+        source_rows = slice(0, kept_rows)
+        target_rows = slice(dy, rows)
+    else:
+        source_rows = slice(-dy, rows)
+        target_rows = slice(0, kept_rows)
+    target_zyx[targets, target_rows] |= source_zyx[sources, source_rows]
