@@ -1,6 +1,9 @@
 """Digests of what images hold, which stay the same however the images are encoded.
 
-A digest covers the pixel values, where they lie, whose they are, and what routing reads.
+A digest covers the pixel values, where they lie, whose they are, and the attributes
+that routing reads, which are called `keywords` here. Queues store these digests, so
+what goes into one, and in what order, must stay the same.
+
 `python -m contour_node.dicom.content` works them out in a process of its own.
 """
 
@@ -15,13 +18,10 @@ from pathlib import Path
 
 import numpy as np
 
-from contour_node.dicom.instance import (
-    COPIED,
-    COPIED_IF_PRESENT,
-    Frame,
-    Instance,
-    holding_on_damage,
-)
+from contour_node.core.geometry import Floats
+from contour_node.dicom.frames import read_frames
+from contour_node.dicom.instance import Frame, Instance, holding_on_damage
+from contour_node.dicom.keywords import COPIED, COPIED_IF_PRESENT
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.series import Series
 from contour_node.errors import HoldError
@@ -36,83 +36,119 @@ _ALWAYS_READ = (
     "SOPInstanceUID",
     "PatientPosition",
 )
-_PATIENCE_SECONDS = 3600
+_PLACEMENT_DECIMALS = 6
+_TIMEOUT_SECONDS = 3600
 
 
 def digest_of_series(series: Series, keywords: Sequence[str]) -> str:
-    """Of the very values that were contoured. `keywords` are those that routing reads."""
-    planes_of: dict[Instance, list[tuple[Frame, np.ndarray]]] = defaultdict(list)
-    for frame, plane in zip(series.frames, series.volume.values_zyx, strict=True):
-        planes_of[frame.image].append((frame, plane))
-    digests = [digest_of_file(image.path, keywords) for image in series.localizers]
-    for image, planes in planes_of.items():
-        planes.sort(key=lambda pair: pair[0].index)
-        digests.append(_digest(image, planes, keywords))
+    """The digest of the very values that were contoured, with any localizers."""
+    slices_of: dict[Instance, list[int]] = defaultdict(list)
+    for z, frame in enumerate(series.frames):
+        slices_of[frame.image].append(z)
+
+    digests = []
+    for localizer in series.localizers:
+        digests.append(digest_of_file(localizer.path, keywords))
+    for image, slices in slices_of.items():
+        # A file may hold its frames in another order than the volume.
+        slices.sort(key=lambda z: series.frames[z].index)
+        frames = [series.frames[z] for z in slices]
+        planes = [series.volume.values_zyx[z] for z in slices]
+        digests.append(_digest_of_image(image, frames, planes, keywords))
     return combined(digests)
 
 
 def digest_of_file(path: Path, keywords: Sequence[str]) -> str:
-    """A file that cannot be decoded is equal only to itself."""
+    """The digest of one image. A file that cannot be decoded equals only itself."""
     try:
         image = Instance.read(path)
-        frames = image.frames()
-        return _digest(image, zip(frames, decode(image, frames), strict=True), keywords)
+        frames = read_frames(image)
+        planes = decode(image, frames)
+        return _digest_of_image(image, frames, planes, keywords)
     except HoldError:
-        return hashlib.sha256(path.name.encode()).hexdigest()
+        return _sha256(path.name)
 
 
 def combined(digests: Iterable[str]) -> str:
     """The digest of a series, from those of its images in any order."""
-    return hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest()
+    return _sha256(" ".join(sorted(digests)))
 
 
 def digests_in_own_process(paths: Sequence[Path], keywords: Sequence[str]) -> list[str]:
-    """For the listener, since a decoder can end its process on a damaged stream."""
-    request = json.dumps({"paths": list(map(str, paths)), "keywords": keywords})
+    """Work out the digest of each file in a child process.
+
+    The listener needs this, since a decoder can end its process on a damaged stream.
+    """
+    request = {
+        "paths": [str(path) for path in paths],
+        "keywords": keywords,
+    }
     try:
-        answer = subprocess.check_output(
+        output = subprocess.check_output(
             module_command(__name__),
-            input=request,
+            input=json.dumps(request),
             text=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.SubprocessError as error:
         raise HoldError("The images could not be decoded to compare them.") from error
-    digests: list[str] = json.loads(answer.splitlines()[-1])
+
+    last_line = output.splitlines()[-1]
+    digests: list[str] = json.loads(last_line)
     return digests
 
 
-def _digest(
-    image: Instance, planes: Iterable[tuple[Frame, np.ndarray]], keywords: Sequence[str]
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _digest_of_image(
+    image: Instance,
+    frames: list[Frame],
+    planes: Iterable[np.ndarray],
+    keywords: Sequence[str],
 ) -> str:
-    with holding_on_damage(f"The header of {image} is damaged"):
-        texts = [image.plain_text(keyword) for keyword in (*_ALWAYS_READ, *keywords)]
-        # Converters change the first two values of ImageType, and routing reads only the rest.
-        kind = image.text("ImageType").split("\\")[2:]
-        digest = hashlib.sha256(json.dumps([texts, kind, image.is_lossy]).encode())
-    for frame, plane in planes:
-        place = (
-            *frame.position_lps,
-            *frame.cosines,
-            *frame.pixel_spacing_mm,
-            frame.thickness_mm,
-        )
-        digest.update(
-            np.array([*place, *plane.shape]).round(6) + 0.0
-        )  # -0.0 + 0.0 is 0.0
+    digest = hashlib.sha256(_header_summary(image, keywords))
+    for frame, plane in zip(frames, planes, strict=True):
+        digest.update(_placement(frame, plane.shape).data)
         digest.update(np.ascontiguousarray(plane).data)
     return digest.hexdigest()
 
 
+def _header_summary(image: Instance, keywords: Sequence[str]) -> bytes:
+    """The values in the header that a digest covers."""
+    with holding_on_damage(f"The header of {image} is damaged"):
+        all_keywords = (*_ALWAYS_READ, *keywords)
+        texts = [image.plain_text(keyword) for keyword in all_keywords]
+        # Converters change the first two values, and routing reads only the rest.
+        image_type = image.text("ImageType").split("\\")
+        summary = [texts, image_type[2:], image.is_lossy]
+        return json.dumps(summary).encode()
+
+
+def _placement(frame: Frame, shape_yx: tuple[int, ...]) -> Floats:
+    """The numbers that say where a frame's pixels lie, however they were spelled."""
+    numbers = [
+        *frame.position_lps,
+        *frame.cosines,
+        *frame.pixel_spacing_mm,
+        frame.thickness_mm,
+        *shape_yx,
+    ]
+    rounded = np.array(numbers).round(_PLACEMENT_DECIMALS)
+    # Adding zero turns -0.0 into 0.0, which has other bytes.
+    return np.asarray(rounded + 0.0)
+
+
 def _answer_request() -> None:
+    """Do the child's part of `digests_in_own_process`."""
     warnings.simplefilter("ignore")  # pydicom's warnings quote names
     request = json.load(sys.stdin)
-    digests = [
-        digest_of_file(Path(path), request["keywords"]) for path in request["paths"]
-    ]
-    print(
-        f"\n{json.dumps(digests)}"
-    )  # on a line of its own, whatever a decoder has printed
+    keywords = request["keywords"]
+    digests = [digest_of_file(Path(path), keywords) for path in request["paths"]]
+
+    # The answer gets a line of its own, whatever a decoder has printed.
+    print("\n" + json.dumps(digests))
 
 
 if __name__ == "__main__":

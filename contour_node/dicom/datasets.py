@@ -1,4 +1,4 @@
-"""Building data sets that pydicom writes without parsing their ready-made parts again."""
+"""Building data sets with ready-made parts, which pydicom writes without parsing."""
 
 from typing import Any
 
@@ -6,40 +6,74 @@ from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
-from contour_node.dicom.instance import COPIED, COPIED_IF_PRESENT, Instance
+from contour_node.dicom.instance import Instance
+from contour_node.dicom.keywords import COPIED, COPIED_IF_PRESENT
 
-_COPIED_IF_PRESENT = ("SpecificCharacterSet", *COPIED_IF_PRESENT)
+_OPTIONAL_KEYWORDS = ("SpecificCharacterSet", *COPIED_IF_PRESENT)
 
 
 def dataset(**attributes: Any) -> Dataset:
-    """By DICOM keyword; a value in bytes is taken as already encoded, in implicit VR."""
+    """Build a data set from values by DICOM keyword.
+
+    A value in bytes is taken as already encoded, in implicit VR little endian.
+    """
     built = Dataset()
     for keyword, value in attributes.items():
         if isinstance(value, bytes):
-            built[keyword] = RawDataElement(
-                Tag(keyword), None, len(value), value, 0, True, True
-            )
+            built[keyword] = _encoded_element(keyword, value)
         else:
             setattr(built, keyword, value)
-    built.set_original_encoding(True, True, built._character_set)
+
+    # pydicom leaves encoded elements alone only if it believes the encoding unchanged.
+    built.set_original_encoding(
+        is_implicit_vr=True,
+        is_little_endian=True,
+        character_encoding=built._character_set,
+    )
     return built
 
 
 def patient_and_study(image: Instance) -> dict[str, Any]:
-    """The image's own bytes, so that no name can be changed by decoding and encoding it."""
-    header = image.read_again(specific_tags=[*COPIED, *_COPIED_IF_PRESENT])
-    present = [keyword for keyword in _COPIED_IF_PRESENT if keyword in header]
-    elements = {keyword: header.get_item(keyword) for keyword in (*COPIED, *present)}
-    values = {
-        keyword: getattr(element, "value", None)
-        for keyword, element in elements.items()
-    }
-    if "SpecificCharacterSet" in values:
-        values["SpecificCharacterSet"] = header.SpecificCharacterSet
-    return {keyword: _padded(keyword, value) for keyword, value in values.items()}
+    """The values that a result repeats from an image, by keyword.
+
+    They are the image's own bytes, so that no name can be changed by decoding and
+    encoding it.
+    """
+    header = image.read_again(specific_tags=[*COPIED, *_OPTIONAL_KEYWORDS])
+    present = [keyword for keyword in _OPTIONAL_KEYWORDS if keyword in header]
+
+    values = {}
+    for keyword in (*COPIED, *present):
+        value = _value_to_copy(header, keyword)
+        values[keyword] = _padded(keyword, value)
+    return values
+
+
+def _encoded_element(keyword: str, value: bytes) -> RawDataElement:
+    return RawDataElement(
+        tag=Tag(keyword),
+        VR=None,
+        length=len(value),
+        value=value,
+        value_tell=0,
+        is_implicit_VR=True,
+        is_little_endian=True,
+    )
+
+
+def _value_to_copy(header: Dataset, keyword: str) -> Any:
+    if keyword == "SpecificCharacterSet":
+        return header.SpecificCharacterSet  # decoded, since pydicom acts on it
+    element = header.get_item(keyword)
+    if element is None:
+        return None
+    return element.value
 
 
 def _padded(keyword: str, value: Any) -> Any:
-    if isinstance(value, bytes) and len(value) % 2:
-        return value + (b"\0" if keyword.endswith("UID") else b" ")
-    return value
+    """Give an encoded value the even length that DICOM demands."""
+    if not isinstance(value, bytes) or len(value) % 2 == 0:
+        return value
+    if keyword.endswith("UID"):
+        return value + b"\0"
+    return value + b" "

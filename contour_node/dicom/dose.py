@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from pydicom import Dataset
 from pydicom.uid import RTDoseStorage
 from scipy import ndimage
 
@@ -10,49 +11,81 @@ from contour_node.core.geometry import Floats, Geometry
 from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.errors import ContourNodeError
 
+_SUPERIOR_LPS = (0, 0, 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Dose:
+    """A dose distribution, on a grid of its own."""
+
     dose_gy_zyx: np.ndarray
     geometry: Geometry
     frame_of_reference_uid: str
 
     def at(self, points_lps: Floats) -> Floats:
-        """Interpolated linearly; NaN beyond the grid's outer voxels."""
-        index = self.geometry.to_index(points_lps)
+        """Interpolate the dose linearly. It is NaN beyond the grid's outer voxels."""
+        index_zyx = self.geometry.to_index(points_lps)
         dose_gy = ndimage.map_coordinates(
-            self.dose_gy_zyx, index.T, order=1, mode="nearest"
+            self.dose_gy_zyx,
+            index_zyx.T,
+            order=1,
+            mode="nearest",
         )
-        shape = np.array(self.geometry.shape)
-        return np.where(
-            (np.abs(index - (shape - 1) / 2) <= shape / 2).all(axis=1), dose_gy, np.nan
-        )
+        return np.where(self._covers(index_zyx), dose_gy, np.nan)
+
+    def _covers(self, index_zyx: Floats) -> np.ndarray:
+        """For each point, whether it lies in a voxel of the grid."""
+        shape_zyx = np.array(self.geometry.shape)
+        centre_zyx = (shape_zyx - 1) / 2
+        is_within = np.abs(index_zyx - centre_zyx) <= shape_zyx / 2
+        return np.asarray(is_within.all(axis=1))
 
 
-def read_dose(file: Instance) -> Dose:
-    if (
-        file.text("SOPClassUID") != RTDoseStorage
-        or "GridFrameOffsetVector" not in file.header
-    ):
+def read_dose(rtdose: Instance) -> Dose:
+    """Read a three-dimensional dose in Gy, and refuse any other object."""
+    is_dose = rtdose.text("SOPClassUID") == RTDoseStorage
+    if not is_dose or "GridFrameOffsetVector" not in rtdose.header:
         raise ContourNodeError(
-            f"{file.name} is not an RTDOSE with a three-dimensional grid."
+            f"{rtdose.name} is not an RTDOSE with a three-dimensional grid."
         )
-    if file.text("DoseUnits") != "GY":
-        raise ContourNodeError(
-            f"The dose in {file.name} is {file.text('DoseUnits')}, not in Gy."
-        )
-    with holding_on_damage(f"The dose in {file.name} cannot be read"):
-        header = Instance.read(file.source).header  # a cohort must not keep the pixels
-        x, y = np.reshape(np.array(header.ImageOrientationPatient, dtype=float), (2, 3))
-        offsets, normal = (
-            np.array(header.GridFrameOffsetVector, dtype=float),
-            np.cross(x, y),
-        )
-        # Offsets that do not start at 0 are z coordinates.
-        steps = np.outer(offsets - offsets[0], (0, 0, 1) if offsets[0] else normal)
-        order = np.argsort(steps @ normal)
-        y_mm, x_mm = map(float, header.PixelSpacing)
-        positions = np.array(header.ImagePositionPatient, dtype=float) + steps[order]
-        dose_gy = header.pixel_array[order] * float(header.DoseGridScaling)
-        geometry = Geometry(positions, y, x, (y_mm, x_mm), header.Rows, header.Columns)
-    return Dose(dose_gy, geometry, file.text("FrameOfReferenceUID"))
+    units = rtdose.text("DoseUnits")
+    if units != "GY":
+        raise ContourNodeError(f"The dose in {rtdose.name} is {units}, not in Gy.")
+
+    with holding_on_damage(f"The dose in {rtdose.name} cannot be read"):
+        # A header keeps its pixels once they are used, and a cohort keeps its headers.
+        # So the pixels are taken from a second one.
+        header = Instance.read(rtdose.source).header
+        dose_gy_zyx, geometry = _read_grid(header)
+    return Dose(dose_gy_zyx, geometry, rtdose.text("FrameOfReferenceUID"))
+
+
+def _read_grid(header: Dataset) -> tuple[np.ndarray, Geometry]:
+    """The dose in Gy and its geometry, with the frames in order along their normal."""
+    cosines = np.array(header.ImageOrientationPatient, dtype=float)
+    x_direction, y_direction = np.reshape(cosines, (2, 3))
+    normal = np.cross(x_direction, y_direction)
+    moves_lps = _moves_from_first_frame(header, normal)
+    order = np.argsort(moves_lps @ normal)
+
+    y_mm, x_mm = map(float, header.PixelSpacing)
+    origin_lps = np.array(header.ImagePositionPatient, dtype=float)
+    dose_gy_zyx = header.pixel_array[order] * float(header.DoseGridScaling)
+    geometry = Geometry(
+        positions_lps=origin_lps + moves_lps[order],
+        y_direction=y_direction,
+        x_direction=x_direction,
+        pixel_spacing_mm=(y_mm, x_mm),
+        rows=header.Rows,
+        columns=header.Columns,
+    )
+    return dose_gy_zyx, geometry
+
+
+def _moves_from_first_frame(header: Dataset, normal: Floats) -> Floats:
+    offsets_mm = np.array(header.GridFrameOffsetVector, dtype=float)
+    distances_mm = offsets_mm - offsets_mm[0]
+    if offsets_mm[0] == 0:
+        return np.outer(distances_mm, normal)
+    # Offsets that do not start at 0 are z coordinates.
+    return np.outer(distances_mm, _SUPERIOR_LPS)

@@ -1,5 +1,7 @@
 """Finding the image series among whatever a folder holds."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,23 +25,31 @@ class Listing:
     is_one_object: bool = False  # it was given by itself, and not found among others
 
     @classmethod
-    def at(cls, path: Path) -> "Listing":
-        return cls(str(path), instances_at(path), is_one_object=path.is_file())
+    def at(cls, path: Path) -> Listing:
+        """List a file or a folder."""
+        return cls(
+            name=str(path),
+            instances=instances_at(path),
+            is_one_object=path.is_file(),
+        )
 
     def only(self, modality: str) -> Instance:
         """The one object that was given, or the only one of this DICOM modality."""
-        found = self.instances
-        if not self.is_one_object:
-            found = [each for each in found if each.text("Modality") == modality]
-        if len(found) != 1:
+        candidates = []
+        for instance in self.instances:
+            if self.is_one_object or instance.text("Modality") == modality:
+                candidates.append(instance)
+
+        count = len(candidates)
+        if count != 1:
             raise ContourNodeError(
-                f"There are {len(found)} {modality} objects in {self.name}: give one."
+                f"There are {count} {modality} objects in {self.name}: give one."
             )
-        return found[0]
+        return candidates[0]
 
 
 def instances_at(path: Path) -> list[Instance]:
-    """The object in a file, or all those in a folder."""
+    """Read the object in a file, or all those in a folder."""
     if not path.exists():
         raise ContourNodeError(f"{path} does not exist.")
     if path.is_dir():
@@ -48,61 +58,96 @@ def instances_at(path: Path) -> list[Instance]:
 
 
 def dicom_files(folder: Path) -> Iterator[Instance]:
-    """Every DICOM object at any depth, whatever its name."""
+    """Read every DICOM object at any depth, whatever its file is called."""
     if not folder.is_dir():
         raise ContourNodeError(f"{folder} is not a folder.")
     for path in sorted(folder.rglob("*")):
-        if path.is_file() and (is_dicom(path) or _is_bare_data_set(path)):
+        if not path.is_file():
+            continue
+        if is_dicom(path) or _is_bare_data_set(path):
             yield Instance.read(path)
 
 
-def group_series(files: Iterable[Instance]) -> dict[str, list[Instance]]:
-    """CT and MR images by series UID, without the series that are only localizers."""
-    found = defaultdict(list)
-    for image in files:
-        if image.modality and image.text("SeriesInstanceUID"):
-            found[image.text("SeriesInstanceUID")].append(image)
-        elif image.modality or _was_meant_as_image(image):
+def group_series(instances: Iterable[Instance]) -> dict[str, list[Instance]]:
+    """Group the CT and MR images by series UID.
+
+    A series that holds only localizers is left out.
+    """
+    images_by_series = defaultdict(list)
+    for instance in instances:
+        if instance.modality and instance.text("SeriesInstanceUID"):
+            series_uid = instance.text("SeriesInstanceUID")
+            images_by_series[series_uid].append(instance)
+        elif instance.modality or _was_meant_as_image(instance):
             # Passing over it could drop the first or last slice unnoticed.
             raise ContourNodeError(
-                f"{image.name} is an image without its SOPClassUID or SeriesInstanceUID: "
-                "it is cut short, or was anonymised too far."
+                f"{instance.name} is an image without its SOPClassUID or "
+                "SeriesInstanceUID: it is cut short, or was anonymised too far."
             )
+
     return {
-        uid: own for uid, own in found.items() if not all(i.is_localizer for i in own)
+        series_uid: images
+        for series_uid, images in images_by_series.items()
+        if not _are_all_localizers(images)
     }
 
 
 def choose_series(listing: Listing, choice: str | None = None) -> list[Instance]:
-    """The only series, or the one with this UID or series number."""
-    found = group_series(listing.instances)
-    if not found:
+    """The images of the only series, or of the one with this UID or series number."""
+    images_by_series = group_series(listing.instances)
+    if not images_by_series:
         raise ContourNodeError(f"{listing.name} holds no CT or MR series.")
-    chosen = [
-        own
-        for uid, own in found.items()
-        if choice in (None, uid, own[0].text("SeriesNumber"))
-    ]
+
+    chosen = []
+    for series_uid, images in images_by_series.items():
+        series_number = images[0].text("SeriesNumber")
+        if choice is None or choice in (series_uid, series_number):
+            chosen.append(images)
     if len(chosen) == 1:
         return chosen[0]
-    problem = f"{len(chosen)} series" if chosen else f"no series {choice}"
-    lines = "\n".join(
-        f"  {uid}  number {own[0].text('SeriesNumber')!r}, {own[0].modality}, {len(own)} images, "
-        f"patient {own[0].text('PatientID')!r}, {own[0].text('SeriesDescription')!r}"
-        for uid, own in found.items()
-    )
-    raise ContourNodeError(
-        f"{listing.name} holds {problem}. Choose one with --series:\n{lines}"
-    )
+
+    if chosen:
+        problem = f"{len(chosen)} series"
+    else:
+        problem = f"no series {choice}"
+    lines = [f"{listing.name} holds {problem}. Choose one with --series:"]
+    for series_uid, images in images_by_series.items():
+        summary = _series_summary(images)
+        lines.append(f"  {series_uid}  {summary}")
+    raise ContourNodeError("\n".join(lines))
+
+
+def _series_summary(images: list[Instance]) -> str:
+    """What a user needs to tell one series from another."""
+    first = images[0]
+    number = first.text("SeriesNumber")
+    patient_id = first.text("PatientID")
+    description = first.text("SeriesDescription")
+    facts = [
+        f"number {number!r}",
+        str(first.modality),
+        f"{len(images)} images",
+        f"patient {patient_id!r}",
+        repr(description),
+    ]
+    return ", ".join(facts)
+
+
+def _are_all_localizers(images: list[Instance]) -> bool:
+    return all(image.is_localizer for image in images)
 
 
 def _is_bare_data_set(path: Path) -> bool:
+    """Whether a file starts with an attribute, having no preamble or meta header."""
     with path.open("rb") as file:
-        return file.read(2) == _GROUP_0008
+        return file.read(len(_GROUP_0008)) == _GROUP_0008
 
 
-def _was_meant_as_image(image: Instance) -> bool:
-    return not image.text("SOPClassUID") and (
-        image.header.file_meta.get("MediaStorageSOPClassUID") in MODALITY_OF_CLASS
-        or image.text("Modality") in MODALITY_OF_CLASS.values()
-    )
+def _was_meant_as_image(instance: Instance) -> bool:
+    """Whether an object without a SOP class shows other signs of being CT or MR."""
+    if instance.text("SOPClassUID"):
+        return False
+    stored_class = instance.header.file_meta.get("MediaStorageSOPClassUID")
+    if stored_class in MODALITY_OF_CLASS:
+        return True
+    return instance.text("Modality") in MODALITY_OF_CLASS.values()

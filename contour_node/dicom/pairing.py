@@ -1,53 +1,83 @@
 """Finding the structure sets in a folder, and the images that each was drawn on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from contour_node.dicom.instance import Instance
 from contour_node.errors import ContourNodeError
 
 
-def structure_sets(files: Iterable[Instance]) -> list[Instance]:
-    return [file for file in files if file.text("SOPClassUID") == RTStructureSetStorage]
+def structure_sets(instances: Iterable[Instance]) -> list[Instance]:
+    return [
+        instance
+        for instance in instances
+        if instance.text("SOPClassUID") == RTStructureSetStorage
+    ]
 
 
 def frame_of_reference(rtstruct: Instance) -> str:
+    """The UID of the one frame of reference that all its structures must share."""
     rois = rtstruct.header.get("StructureSetROISequence", [])
-    frames = {str(roi.get("ReferencedFrameOfReferenceUID")) for roi in rois}
-    if len(frames) != 1:
+    uids = {str(roi.get("ReferencedFrameOfReferenceUID")) for roi in rois}
+    if len(uids) != 1:
         raise ContourNodeError(
-            f"{rtstruct.name} has structures in {len(frames)} frames of reference."
+            f"{rtstruct.name} has structures in {len(uids)} frames of reference."
         )
-    return frames.pop()
+    return uids.pop()
 
 
 def images_of(rtstruct: Instance, series: dict[str, list[Instance]]) -> list[Instance]:
-    """The series that it names or else, as some systems name none, the only one in its frame."""
-    frame = frame_of_reference(rtstruct)
-    in_frame = {
-        uid: own
-        for uid, own in series.items()
-        if own[0].text("FrameOfReferenceUID") == frame
-    }
-    found = named_series(rtstruct) & set(in_frame) or set(in_frame)
-    if len(found) > 1:  # some anonymisers give every patient the same frame
+    """Pick the images that a structure set was drawn on, from images by series UID.
+
+    They are the series that it names. Some systems name none, and then they are the
+    only series in its frame of reference.
+    """
+    reference_uid = frame_of_reference(rtstruct)
+    candidates = _series_with(series, "FrameOfReferenceUID", reference_uid)
+
+    named_uids = named_series(rtstruct) & set(candidates)
+    if named_uids:
+        candidates = {uid: candidates[uid] for uid in named_uids}
+
+    if len(candidates) > 1:
+        # Some anonymisers give every patient the same frame of reference.
         patient_id = rtstruct.text("PatientID")
-        found = {
-            uid for uid in found if in_frame[uid][0].text("PatientID") == patient_id
-        } or found
-    if len(found) != 1:
+        of_same_patient = _series_with(candidates, "PatientID", patient_id)
+        if of_same_patient:
+            candidates = of_same_patient
+
+    if len(candidates) != 1:
         raise ContourNodeError(
-            f"{len(found)} series share the frame of reference of {rtstruct.name}."
+            f"{len(candidates)} series share the frame of reference of {rtstruct.name}."
         )
-    return in_frame[found.pop()]
+    (images,) = candidates.values()
+    return images
 
 
 def named_series(rtstruct: Instance) -> set[str]:
+    """The UIDs of the series that a structure set refers to."""
+    uids = set()
+    for study in _referenced_studies(rtstruct):
+        for series in study.get("RTReferencedSeriesSequence", []):
+            uid = series.get("SeriesInstanceUID")
+            if uid:
+                uids.add(str(uid))
+    return uids
+
+
+def _referenced_studies(rtstruct: Instance) -> Iterator[Dataset]:
+    for reference in rtstruct.header.get("ReferencedFrameOfReferenceSequence", []):
+        yield from reference.get("RTReferencedStudySequence", [])
+
+
+def _series_with(
+    images_by_series: dict[str, list[Instance]], keyword: str, value: str
+) -> dict[str, list[Instance]]:
+    """The series whose first image has this value."""
     return {
-        str(item.SeriesInstanceUID)
-        for reference in rtstruct.header.get("ReferencedFrameOfReferenceSequence", [])
-        for study in reference.get("RTReferencedStudySequence", [])
-        for item in study.get("RTReferencedSeriesSequence", [])
-        if item.get("SeriesInstanceUID")
+        series_uid: images
+        for series_uid, images in images_by_series.items()
+        if images[0].text(keyword) == value
     }

@@ -1,21 +1,35 @@
 """Putting frames in order, and refusing those that do not make one whole volume."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.limits import MAX_EXTENT_MM, MAX_SLICES, MAX_VOXELS
 from contour_node.dicom.gaps import find_gaps
-from contour_node.dicom.instance import IDENTITY, Frame, Instance
+from contour_node.dicom.instance import Frame, Instance
+from contour_node.dicom.keywords import IDENTITY
 from contour_node.errors import HoldError
 
 _SAME_POSITION_MM = 0.05
-_SAME_COSINE = 2e-4  # 0.1 mm at the far side of a 500 mm image
+# Each of these two comes to 0.1 mm at the far side of a 500 mm image.
+_SAME_COSINE = 2e-4
+_SAME_SPACING_SHARE = 2e-4
 _MAX_SIDESTEP_MM = 1.0
+
+# What images mix if they differ in one of these. For any other, they mix patients.
+_MIXED = {
+    "StudyInstanceUID": "studies",
+    "SeriesInstanceUID": "series",
+    "FrameOfReferenceUID": "frames of reference",
+}
 
 
 def require_one_identity(slices: list[Instance], localizers: list[Instance]) -> None:
-    """The values stay out of the message, which goes into the audit log."""
-    images = [*slices, *localizers]
+    """Refuse images that are not all of one patient, study, series and modality.
+
+    The values stay out of the message, which goes into the audit log.
+    """
+    images = slices + localizers
     for keyword in IDENTITY:
         # A localizer may have a frame of reference of its own, or none.
         compared = slices if keyword == "FrameOfReferenceUID" else images
@@ -25,35 +39,37 @@ def require_one_identity(slices: list[Instance], localizers: list[Instance]) -> 
             raise HoldError(
                 f"The images mix {what}: they have {len(values)} values of {keyword}."
             )
-    if len({image.modality for image in images}) > 1:
+
+    modalities = {image.modality for image in images}
+    if len(modalities) > 1:
         raise HoldError("The images mix CT and MR.")
-
-
-_MIXED = {
-    "StudyInstanceUID": "studies",
-    "SeriesInstanceUID": "series",
-    "FrameOfReferenceUID": "frames of reference",
-}
 
 
 def stack_frames(
     frames: list[Frame], trust_count: bool = False
 ) -> tuple[list[Frame], Geometry]:
-    """The frames in order along their normal, and their geometry."""
+    """Put the frames in order along their normal, and work out their geometry."""
     _require_alike(frames)
-    x, y = np.reshape(frames[0].cosines, (2, 3))
-    normal = np.cross(x, y)
-    frames = sorted(frames, key=lambda frame: float(normal @ frame.position_lps))
-    positions = np.array([frame.position_lps for frame in frames])
-    if (
-        repeats := np.flatnonzero(np.diff(positions @ normal) < _SAME_POSITION_MM)
-    ).size:
-        raise HoldError(
-            f"Slice positions are repeated, first at {_where(positions[repeats[0]], normal)}, "
-            "as in a 4D or multi-echo series: send one phase or echo."
-        )
-    header, (y_mm, x_mm) = frames[0].image.header, frames[0].pixel_spacing_mm
-    geometry = Geometry(positions, y, x, (y_mm, x_mm), header.Rows, header.Columns)
+    x_direction, y_direction = np.reshape(frames[0].cosines, (2, 3))
+    normal = np.cross(x_direction, y_direction)
+
+    def offset_mm(frame: Frame) -> float:
+        return float(normal @ frame.position_lps)
+
+    frames = sorted(frames, key=offset_mm)
+    positions_lps = np.array([frame.position_lps for frame in frames])
+    _require_no_repeat(positions_lps, normal)
+
+    first = frames[0]
+    y_mm, x_mm = first.pixel_spacing_mm
+    geometry = Geometry(
+        positions_lps=positions_lps,
+        y_direction=y_direction,
+        x_direction=x_direction,
+        pixel_spacing_mm=(y_mm, x_mm),
+        rows=first.image.header.Rows,
+        columns=first.image.header.Columns,
+    )
     _require_within_limits(geometry)
     _require_no_gap(frames, geometry, trust_count)
     _require_straight(geometry)
@@ -61,76 +77,123 @@ def stack_frames(
 
 
 def require_announced_count(images: list[Instance]) -> None:
-    """Nothing else reveals that a series lacks its first or last slices."""
+    """Refuse a series whose headers announce more images than are here.
+
+    Nothing else reveals that a series lacks its first or last slices.
+    """
     keywords = ["NumberOfSeriesRelatedInstances", "InConcatenationTotalNumber"]
     if not any(image.is_multiframe for image in images):
         keywords.append("ImagesInAcquisition")
+
     for keyword in keywords:
-        counts = [
-            int(text) for image in images if (text := image.text(keyword)).isdecimal()
-        ]
-        if (announced := max(counts, default=0)) > len(images):
+        announced = _largest_count(images, keyword)
+        if announced > len(images):
             raise HoldError(
-                f"Images are missing: {keyword} announces {announced}, and {len(images)} are here."
+                f"Images are missing: {keyword} announces {announced}, "
+                f"and {len(images)} are here."
             )
 
 
+def _largest_count(images: list[Instance], keyword: str) -> int:
+    counts = []
+    for image in images:
+        text = image.text(keyword)
+        if text.isdecimal():
+            counts.append(int(text))
+    return max(counts, default=0)
+
+
 def _require_alike(frames: list[Frame]) -> None:
+    """Refuse frames that differ in orientation, matrix or pixel size, or are alone."""
     if len(frames) < 2:
         raise HoldError("The series has a single slice, which is not a volume.")
-    sizes = {(frame.image.header.Rows, frame.image.header.Columns) for frame in frames}
-    spacings = np.array([frame.pixel_spacing_mm for frame in frames])
-    if np.ptp([frame.cosines for frame in frames], axis=0).max() > _SAME_COSINE:
+
+    cosines = [frame.cosines for frame in frames]
+    if _largest_spread(cosines) > _SAME_COSINE:
         raise HoldError("The slices differ in orientation, so they are not one volume.")
-    if len(sizes) > 1 or np.ptp(spacings, axis=0).max() > 2e-4 * spacings.min():
+
+    headers = [frame.image.header for frame in frames]
+    matrices = {(header.Rows, header.Columns) for header in headers}
+    spacings_mm = np.array([frame.pixel_spacing_mm for frame in frames])
+    tolerance_mm = _SAME_SPACING_SHARE * spacings_mm.min()
+    if len(matrices) > 1 or _largest_spread(spacings_mm) > tolerance_mm:
         raise HoldError(
             "The slices differ in matrix or pixel size, so they are not one volume."
         )
 
 
+def _largest_spread(rows: ArrayLike) -> float:
+    """The largest difference between two values in the same column."""
+    spreads = np.ptp(np.asarray(rows), axis=0)
+    return float(spreads.max())
+
+
+def _require_no_repeat(positions_lps: Floats, normal: Floats) -> None:
+    steps_mm = np.diff(positions_lps @ normal)
+    repeats = np.flatnonzero(steps_mm < _SAME_POSITION_MM)
+    if repeats.size:
+        place = _describe_place(positions_lps[repeats[0]], normal)
+        raise HoldError(
+            f"Slice positions are repeated, first at {place}, "
+            "as in a 4D or multi-echo series: send one phase or echo."
+        )
+
+
 def _require_within_limits(geometry: Geometry) -> None:
     slices, rows, columns = geometry.shape
-    if slices > MAX_SLICES or slices * rows * columns > MAX_VOXELS:
+    voxels = slices * rows * columns
+    if slices > MAX_SLICES or voxels > MAX_VOXELS:
         raise HoldError(
             f"The series has {slices} slices of {columns} x {rows}; "
-            f"the limit is {MAX_SLICES} slices and as many voxels as {MAX_SLICES} of 512 x 512."
+            f"the limit is {MAX_SLICES} slices "
+            f"and as many voxels as {MAX_SLICES} of 512 x 512."
         )
-    if np.ptp(geometry.corners_lps(), axis=0).max() > MAX_EXTENT_MM:
+
+    extent_mm = _largest_spread(geometry.corners_lps())
+    if extent_mm > MAX_EXTENT_MM:
         raise HoldError(
             f"The series spans more than {MAX_EXTENT_MM} mm, which no patient does."
         )
 
 
 def _require_no_gap(frames: list[Frame], geometry: Geometry, trust_count: bool) -> None:
-    steps = np.diff(geometry.offsets_mm)
-    gaps = find_gaps(frames, steps, trust_count)
-    if gaps.any():
-        first = int(gaps.argmax())
-        ends = [
-            _where(at, geometry.normal)
-            for at in geometry.positions_lps[first : first + 2]
-        ]
-        others = f", and in {gaps.sum() - 1} other places" if gaps.sum() > 1 else ""
-        raise HoldError(
-            f"Slices are missing in the {steps[first]:.1f} mm gap between {ends[0]} and "
-            f"{ends[1]}{others}: send the series again."
-        )
+    steps_mm = np.diff(geometry.offsets_mm)
+    gaps = np.flatnonzero(find_gaps(frames, steps_mm, trust_count))
+    if not gaps.size:
+        return
+
+    z = gaps[0]
+    start = _describe_place(geometry.positions_lps[z], geometry.normal)
+    end = _describe_place(geometry.positions_lps[z + 1], geometry.normal)
+    gap_mm = steps_mm[z]
+    places = f"in the {gap_mm:.1f} mm gap between {start} and {end}"
+    if gaps.size > 1:
+        places += f", and in {gaps.size - 1} other places"
+    raise HoldError(f"Slices are missing {places}: send the series again.")
 
 
 def _require_straight(geometry: Geometry) -> None:
-    """Gantry tilt shears a stack along a straight line; anything else is two stacks."""
-    first, last = geometry.positions_lps[[0, -1]]
-    share = geometry.axis_mm(0) / geometry.axis_mm(0)[-1]
-    sidestep = np.linalg.norm(
-        geometry.positions_lps - first - np.outer(share, last - first), axis=1
-    )
-    if sidestep.max() > _MAX_SIDESTEP_MM:
-        where = _where(geometry.positions_lps[sidestep.argmax()], geometry.normal)
+    """Refuse slices that stray from the line between the first and the last.
+
+    Gantry tilt shears a stack along a straight line. Anything else is two stacks.
+    """
+    positions_lps = geometry.positions_lps
+    moves_lps = positions_lps - positions_lps[0]
+    distances_mm = geometry.axis_mm(0)
+    shares = distances_mm / distances_mm[-1]
+    straight_moves_lps = np.outer(shares, moves_lps[-1])
+    sidesteps_mm = np.linalg.norm(moves_lps - straight_moves_lps, axis=1)
+
+    if sidesteps_mm.max() > _MAX_SIDESTEP_MM:
+        worst_lps = positions_lps[sidesteps_mm.argmax()]
+        place = _describe_place(worst_lps, geometry.normal)
         raise HoldError(
-            f"The slices shift sideways near {where}, so they are not one volume."
+            f"The slices shift sideways near {place}, so they are not one volume."
         )
 
 
-def _where(position_lps: Floats, normal: Floats) -> str:
+def _describe_place(position_lps: Floats, normal: Floats) -> str:
+    """Name a slice by its coordinate along the stack, such as "z = 12.5 mm"."""
     axis = int(np.abs(normal).argmax())
-    return f"{'xyz'[axis]} = {position_lps[axis]:.1f} mm"
+    axis_name = "xyz"[axis]
+    return f"{axis_name} = {position_lps[axis]:.1f} mm"

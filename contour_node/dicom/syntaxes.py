@@ -14,8 +14,9 @@ MODALITY_OF_CLASS = {
     uid.LegacyConvertedEnhancedMRImageStorage: Modality.MR,
 }
 
-# In order of preference. GDCM can end the process on a damaged stream, so it decodes only
-# what nothing else can.
+# The pydicom plugin that decodes each transfer syntax, with the syntaxes in order of
+# preference. Uncompressed pixels need no plugin. GDCM can end the process on a damaged
+# stream, so it decodes only what nothing else can.
 DECODER_OF_SYNTAX = {
     uid.ExplicitVRLittleEndian: "",
     uid.ImplicitVRLittleEndian: "",
@@ -32,8 +33,9 @@ DECODER_OF_SYNTAX = {
 
 
 def decodable_syntaxes() -> list[uid.UID]:
-    return [
-        syntax
-        for syntax, plugin in DECODER_OF_SYNTAX.items()
-        if not plugin or plugin in get_decoder(syntax).available_plugins
-    ]
+    """The transfer syntaxes whose decoder is installed, in order of preference."""
+    syntaxes = []
+    for syntax, plugin in DECODER_OF_SYNTAX.items():
+        if not plugin or plugin in get_decoder(syntax).available_plugins:
+            syntaxes.append(syntax)
+    return syntaxes
