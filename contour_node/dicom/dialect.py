@@ -18,4 +18,5 @@ class Dialect:
     renames: dict[str, str] = field(default_factory=dict, hash=False)
 
     def name_for(self, name: str) -> str:
+        """The name that this destination wants for one of our structures."""
         return self.renames.get(name.lower(), name)

@@ -1,4 +1,4 @@
-"""Packing a DICOM element directly, for the few places where pydicom's objects are too slow."""
+"""Packing DICOM elements directly, for the few places where pydicom is too slow."""
 
 import struct
 from functools import cache
@@ -7,15 +7,19 @@ from pydicom.tag import Tag
 
 
 def element(keyword: str, value: bytes, padding: bytes = b" ") -> bytes:
-    """In implicit VR little endian."""
-    value += padding * (len(value) % 2)
-    return _tag(keyword) + struct.pack("<I", len(value)) + value
+    """Encode an element in implicit VR little endian: its tag, length and value."""
+    if len(value) % 2:
+        value += padding  # DICOM demands an even length
+    length = struct.pack("<I", len(value))
+    return _encoded_tag(keyword) + length + value
 
 
 def uid_element(keyword: str, uid: str) -> bytes:
-    return element(keyword, uid.encode("latin-1", "replace"), b"\0")
+    value = uid.encode("latin-1", errors="replace")
+    return element(keyword, value, padding=b"\0")
 
 
 @cache
-def _tag(keyword: str) -> bytes:
-    return struct.pack("<HH", *divmod(Tag(keyword), 0x10000))
+def _encoded_tag(keyword: str) -> bytes:
+    tag = Tag(keyword)
+    return struct.pack("<HH", tag.group, tag.element)

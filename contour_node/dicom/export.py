@@ -13,17 +13,19 @@ from pydicom.uid import (
     generate_uid,
 )
 
+from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 
-_BY_MODALITY: dict[str, dict[str, Any]] = {
-    "CT": {
+_STORED_TYPE = "<i2"  # signed 16-bit integers, little endian
+_ATTRIBUTES_OF_MODALITY: dict[Modality, dict[str, Any]] = {
+    Modality.CT: {
         "SOPClassUID": CTImageStorage,
         "RescaleSlope": 1,
         "RescaleIntercept": 0,
         "KVP": None,
         "AcquisitionNumber": None,
     },
-    "MR": {
+    Modality.MR: {
         "SOPClassUID": MRImageStorage,
         "ScanningSequence": "RM",
         "SequenceVariant": "NONE",
@@ -32,45 +34,61 @@ _BY_MODALITY: dict[str, dict[str, Any]] = {
 
 
 def write_series(volume: Volume, folder: Path, **attributes: Any) -> list[Path]:
-    """One file a slice, with new UIDs. `attributes` are DICOM keywords to add or replace."""
-    grid = volume.geometry
+    """Write one file for each slice, with new UIDs, and return the paths.
+
+    `attributes` are values to add or replace, by DICOM keyword.
+    """
     shared = _series_attributes(volume) | attributes
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for z, plane in enumerate(volume.values_zyx):
-        image = Dataset()
-        image.SOPInstanceUID = generate_uid(None)
-        image.InstanceNumber = z + 1
-        image.ImagePositionPatient = [f"{mm:.4f}" for mm in grid.positions_lps[z]]
-        image.SliceThickness = f"{grid.slab_mm[z]:.4f}"
-        image.PixelData = np.rint(plane).astype("<i2").tobytes()
+    for z in range(len(volume.values_zyx)):
+        image = _slice_dataset(volume, z)
         for keyword, value in shared.items():
             setattr(image, keyword, value)
-        image.file_meta = FileMetaDataset()
-        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        paths.append(folder / f"{z + 1:04}.dcm")
-        image.save_as(paths[-1], enforce_file_format=True)
+
+        path = folder / f"{z + 1:04}.dcm"
+        image.save_as(path, enforce_file_format=True)
+        paths.append(path)
     return paths
 
 
+def _slice_dataset(volume: Volume, z: int) -> Dataset:
+    """A data set with the attributes that differ from one slice to the next."""
+    position_lps = volume.geometry.positions_lps[z]
+    slab_mm = volume.geometry.slab_mm[z]
+    stored_yx = np.rint(volume.values_zyx[z]).astype(_STORED_TYPE)
+
+    image = Dataset()
+    image.SOPInstanceUID = generate_uid(prefix=None)
+    image.InstanceNumber = z + 1
+    image.ImagePositionPatient = [f"{mm:.4f}" for mm in position_lps]
+    image.SliceThickness = f"{slab_mm:.4f}"
+    image.PixelData = stored_yx.tobytes()
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    return image
+
+
 def _series_attributes(volume: Volume) -> dict[str, Any]:
-    grid, now = volume.geometry, datetime.now()
-    return _BY_MODALITY[volume.modality] | {
+    """The attributes that all the slices share."""
+    grid = volume.geometry
+    cosines = (*grid.x_direction, *grid.y_direction)
+    now = datetime.now()
+    return {
+        **_ATTRIBUTES_OF_MODALITY[volume.modality],
         "Modality": volume.modality,
         "ImageType": ["DERIVED", "PRIMARY", "AXIAL"],
         "PatientName": "Synthetic^Scan",
         "PatientID": "SYNTHETIC",
         "PatientPosition": "HFS",
-        "StudyInstanceUID": generate_uid(None),
+        "StudyInstanceUID": generate_uid(prefix=None),
         "StudyDate": f"{now:%Y%m%d}",
         "StudyTime": f"{now:%H%M%S}",
         "StudyID": "1",
-        "SeriesInstanceUID": generate_uid(None),
+        "SeriesInstanceUID": generate_uid(prefix=None),
         "SeriesNumber": 1,
-        "FrameOfReferenceUID": generate_uid(None),
-        "ImageOrientationPatient": [
-            f"{c:.8f}" for c in (*grid.x_direction, *grid.y_direction)
-        ],
+        "FrameOfReferenceUID": generate_uid(prefix=None),
+        "ImageOrientationPatient": [f"{cosine:.8f}" for cosine in cosines],
         "PixelSpacing": [f"{mm:.6f}" for mm in grid.pixel_spacing_mm],
         "Rows": grid.rows,
         "Columns": grid.columns,
