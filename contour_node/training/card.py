@@ -4,85 +4,154 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.stats import spearmanr
 
 from contour_node.models.installed import Model
-from contour_node.training.scoring import Trial, results_table
+from contour_node.models.manifest import Label, Manifest
+from contour_node.training.scoring import Trial, trials_with
 from contour_node.training.survey import Survey
 
 CARD_FILE = "README.md"
 CURVE_FILE = "curve.png"
-_SYNTHESISED = (
-    "Images were synthesised from label maps, so measure it on real scans too.",
-    "",
-)
+
+_MIN_RANKED_SCANS = 5  # fewer give no rank correlation worth stating
+_CURVE_WINDOWS = 50  # the smoothed curve averages over a fiftieth of the steps
 
 
 def model_card(
     model: Model,
-    found: Survey,
+    survey: Survey,
     steps: int,
     trials: list[Trial],
-    non_patients: dict[str, Trial],
+    non_patient_trials: dict[str, Trial],
 ) -> str:
+    """Describe a model, its results on the validation scans and its limits."""
     manifest = model.manifest
-    held = sum(trial.is_held(manifest) for trial in trials)
-    verdicts = [
-        f"{name} is {'held' if trial.is_held(manifest) else 'NOT HELD'}"
-        for name, trial in non_patients.items()
-    ]
-    negatives = sum(not any(record.volumes_cc.values()) for record in found.training)
-    lines = [
+    paragraphs = [
         f"# {model}",
-        "",
-        f"A U-Net for {manifest.modality} at {_by(manifest.spacing_mm)} mm, with patches of "
-        f"{_by(manifest.patch)}, trained for {steps} steps on {len(found.training)} scans. "
-        f"{negatives} of them show other parts of the body.",
-        "",
+        _describe_training(manifest, survey, steps),
         f"## On {len(trials)} scans of patients that it never saw",
-        "",
-        *(
-            _SYNTHESISED
-            if any(record.is_label_map for record in found.validation)
-            else ()
-        ),
-        *results_table(manifest.label_names, trials),
-        "",
-        "Spearman is the rank correlation between the model's confidence and the Dice.",
-        "",
-        "## Limits",
-        "",
-        *(
-            [f"- It looks only where {manifest.region.model} points."]
-            if manifest.region
-            else []
-        ),
-        f"- Spacing coarser than {_by(manifest.max_spacing_mm)} mm (z, y, x) is held.",
-        f"- The anatomy check holds {held} of those scans; {', and '.join(verdicts)}.",
-        *(
-            f"- {label.name} is flagged outside {low:g} to {high:g} cc"
-            + (
-                f", or below confidence {label.low_confidence}."
-                if label.low_confidence
-                else "."
-            )
-            for label in manifest.labels
-            for low, high in filter(None, [label.volume_range_cc])
-        ),
     ]
-    return "\n".join(lines) + "\n"
+    if any(record.is_label_map for record in survey.validation):
+        paragraphs.append(
+            "Images were synthesised from label maps, so measure it on real scans too."
+        )
+    paragraphs += [
+        _results_table(manifest.label_names, trials),
+        "Spearman is the rank correlation between the model's confidence and the Dice.",
+        "## Limits",
+        _list_limits(manifest, trials, non_patient_trials),
+    ]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def save_curve(losses: list[float], path: Path) -> None:
+    """Plot each step's loss, and its moving average."""
+    window_steps = max(1, len(losses) // _CURVE_WINDOWS)
+    weights = np.ones(window_steps) / window_steps
+    averages = np.convolve(losses, weights, "valid")
+    window_ends = np.arange(window_steps - 1, len(losses))
+
     figure = Figure(figsize=(7, 4), layout="constrained")
-    axes, width = figure.subplots(), max(1, len(losses) // 50)
+    axes = figure.subplots()
     axes.plot(losses, color="0.8", linewidth=0.5)
-    axes.plot(
-        np.arange(width - 1, len(losses)),
-        np.convolve(losses, np.ones(width) / width, "valid"),
-    )
+    axes.plot(window_ends, averages)
     axes.set(xlabel="step", ylabel="Dice loss + cross-entropy")
     figure.savefig(path)
 
 
-def _by(values: tuple[float, ...]) -> str:
+def _describe_training(manifest: Manifest, survey: Survey, steps: int) -> str:
+    spacing = _format_triple(manifest.spacing_mm)
+    patch = _format_triple(manifest.patch)
+    scans = len(survey.training)
+    blank_scans = scans - len(survey.training_with_structures)
+    return (
+        f"A U-Net for {manifest.modality} at {spacing} mm, with patches of {patch}, "
+        f"trained for {steps} steps on {scans} scans. "
+        f"{blank_scans} of them show other parts of the body."
+    )
+
+
+def _results_table(names: list[str], trials: list[Trial]) -> str:
+    """Tabulate the scores in Markdown. A structure that was missed counts as Dice 0."""
+    rows = [
+        "| Structure | Scans | Dice | Surface Dice, 3 mm "
+        "| Median HD95, mm | Spearman |",
+        "|---|---|---|---|---|---|",
+    ]
+    mean_dices = []
+    for name in names:
+        scored = trials_with(name, trials)
+        if not scored:
+            rows.append(f"| {name} | 0 | not measured | | | |")
+            continue
+        scores = [trial.scores[name] for trial in scored]
+        dice = np.mean([score.dice for score in scores])
+        surface_dice = np.mean([score.surface_dice for score in scores])
+        hd95_mm = np.median([score.hd95_mm for score in scores])
+        cells = [
+            name,
+            str(len(scored)),
+            f"{dice:.3f}",
+            f"{surface_dice:.3f}",
+            f"{hd95_mm:.1f}",
+            _spearman(name, scored),
+        ]
+        rows.append("| " + " | ".join(cells) + " |")
+        mean_dices.append(dice)
+
+    if mean_dices:
+        rows.append(f"| Mean | | {np.mean(mean_dices):.3f} | | | |")
+    return "\n".join(rows)
+
+
+def _spearman(name: str, trials: list[Trial]) -> str:
+    """Say how well the confidence ranks the Dice, or nothing if that cannot be told."""
+    if len(trials) < _MIN_RANKED_SCANS:
+        return ""
+    dices = [trial.scores[name].dice for trial in trials]
+    confidences = [trial.predictions[name].confidence or 0 for trial in trials]
+    both_vary = np.ptp(dices) > 0 and np.ptp(confidences) > 0
+    if not both_vary:
+        return ""
+    correlation = spearmanr(confidences, dices).statistic
+    return f"{correlation:.2f}"
+
+
+def _list_limits(
+    manifest: Manifest, trials: list[Trial], non_patient_trials: dict[str, Trial]
+) -> str:
+    limits = []
+    if manifest.region:
+        limits.append(f"It looks only where {manifest.region.model} points.")
+    max_spacing = _format_triple(manifest.max_spacing_mm)
+    limits.append(f"Spacing coarser than {max_spacing} mm (z, y, x) is held.")
+    limits.append(_describe_anatomy_check(manifest, trials, non_patient_trials))
+    for label in manifest.labels:
+        if label.volume_range_cc:
+            limits.append(_describe_flags(label, label.volume_range_cc))
+    return "\n".join(f"- {limit}" for limit in limits)
+
+
+def _describe_anatomy_check(
+    manifest: Manifest, trials: list[Trial], non_patient_trials: dict[str, Trial]
+) -> str:
+    held = [trial for trial in trials if trial.is_held(manifest)]
+    verdicts = []
+    for name, trial in non_patient_trials.items():
+        verdict = "held" if trial.is_held(manifest) else "NOT HELD"
+        verdicts.append(f"{name} is {verdict}")
+    non_patients = ", and ".join(verdicts)
+    return f"The anatomy check holds {len(held)} of those scans; {non_patients}."
+
+
+def _describe_flags(label: Label, volume_range_cc: tuple[float, float]) -> str:
+    low_cc, high_cc = volume_range_cc
+    by_volume = f"{label.name} is flagged outside {low_cc:g} to {high_cc:g} cc"
+    if label.low_confidence:
+        return f"{by_volume}, or below confidence {label.low_confidence}."
+    return f"{by_volume}."
+
+
+def _format_triple(values: tuple[float, ...]) -> str:
     return " x ".join(f"{value:g}" for value in values)

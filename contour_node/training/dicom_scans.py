@@ -1,5 +1,6 @@
 """Training scans as a planning system exports them: series with their RTSTRUCTs."""
 
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -10,66 +11,100 @@ from contour_node.dicom.rtstruct_writer import PRODUCT
 from contour_node.dicom.series import read_series
 from contour_node.errors import ContourNodeError
 from contour_node.evaluation.drawings import Canvas, Drawing
-from contour_node.training.cases import Scan, TrainingCase
+from contour_node.training.scans import ContouredScan, StoredScan
+
+_ImagesBySeries = dict[str, list[Instance]]
 
 
-def dicom_scans(folder: Path, problems: list[str]) -> list[Scan]:
-    """One for each series that has a structure set. What cannot be used is added to `problems`."""
+def dicom_scans(folder: Path, problems: list[str]) -> list[StoredScan]:
+    """List each series that has a structure set.
+
+    What cannot be used is left out, and the reason is added to `problems`.
+    """
     files = list(dicom_files(folder))
-    series, drawn = group_series(files), dict[str, list[Instance]]()
+    series = group_series(files)
+
+    rtstructs_by_series = defaultdict(list)
     for rtstruct in structure_sets(files):
         try:
-            image = images_of(rtstruct, series)[0]
-            if rtstruct.text("PatientID") != image.text("PatientID"):
-                raise ContourNodeError(
-                    f"{rtstruct.path} and its images name different patients."
-                )
-            if rtstruct.text("Manufacturer") == PRODUCT and not _is_approved(rtstruct):
-                raise ContourNodeError(
-                    f"{rtstruct.path} is our own output, and is not approved."
-                )
-            drawn.setdefault(image.text("SeriesInstanceUID"), []).append(rtstruct)
+            series_uid = _series_drawn_on(rtstruct, series)
         except ContourNodeError as error:
             problems.append(str(error))
+            continue
+        rtstructs_by_series[series_uid].append(rtstruct)
+
     scans = []
-    for uid, rtstructs in drawn.items():
-        chosen = {r.uid: r for r in list(filter(_is_approved, rtstructs)) or rtstructs}
-        if len(chosen) > 1:
-            problems.append(
-                f"{rtstructs[0].path} is one of several for its series: keep one."
-            )
-        else:
-            _, rtstruct = chosen.popitem()
-            paths = [image.path for image in series[uid]]
-            scans.append(
-                Scan(
-                    rtstruct.text("PatientID") or uid,
-                    partial(_read, paths, rtstruct.path),
-                )
-            )
+    for series_uid, rtstructs in rtstructs_by_series.items():
+        candidates = _best_of(rtstructs)
+        if len(candidates) > 1:
+            path = rtstructs[0].path
+            problems.append(f"{path} is one of several for its series: keep one.")
+            continue
+        rtstruct = candidates[0]
+        patient = rtstruct.text("PatientID") or series_uid
+        scans.append(_stored_scan(patient, series[series_uid], rtstruct.path))
     return scans
 
 
-def plain_dicom_scans(folder: Path) -> list[Scan]:
+def uncontoured_dicom_scans(folder: Path) -> list[StoredScan]:
+    """List every series, and ignore any structure sets."""
     series = group_series(dicom_files(folder))
-    return [
-        Scan(uid, partial(_read, [i.path for i in own], None))
-        for uid, own in series.items()
-    ]
+    scans = []
+    for series_uid, images in series.items():
+        scans.append(_stored_scan(series_uid, images, rtstruct_path=None))
+    return scans
+
+
+def _series_drawn_on(rtstruct: Instance, series: _ImagesBySeries) -> str:
+    """Return the UID of the structure set's series, if it is fit to learn from."""
+    image = images_of(rtstruct, series)[0]
+    if rtstruct.text("PatientID") != image.text("PatientID"):
+        raise ContourNodeError(
+            f"{rtstruct.path} and its images name different patients."
+        )
+    is_our_output = rtstruct.text("Manufacturer") == PRODUCT
+    if is_our_output and not _is_approved(rtstruct):
+        raise ContourNodeError(
+            f"{rtstruct.path} is our own output, and is not approved."
+        )
+    return image.text("SeriesInstanceUID")
+
+
+def _best_of(rtstructs: list[Instance]) -> list[Instance]:
+    """Prefer the approved structure sets. Copies of the same one count once."""
+    approved = [rtstruct for rtstruct in rtstructs if _is_approved(rtstruct)]
+    preferred = approved or rtstructs
+    by_uid = {rtstruct.uid: rtstruct for rtstruct in preferred}
+    return list(by_uid.values())
 
 
 def _is_approved(rtstruct: Instance) -> bool:
     return rtstruct.text("ApprovalStatus") == "APPROVED"
 
 
-def _read(images: list[Path], rtstruct: Path | None) -> TrainingCase:
-    """An empty structure was not drawn: planning systems keep their templates' unused ones."""
-    volume = read_series(images).volume
-    if rtstruct is None:
-        return TrainingCase(volume, {})
-    drawing = Drawing.read(rtstruct, may_be_blank=True)
+def _stored_scan(
+    patient: str, images: list[Instance], rtstruct_path: Path | None
+) -> StoredScan:
+    image_paths = [image.path for image in images]
+    read = partial(_read, image_paths, rtstruct_path)
+    return StoredScan(patient, read)
+
+
+def _read(image_paths: list[Path], rtstruct_path: Path | None) -> ContouredScan:
+    volume = read_series(image_paths).volume
+    if rtstruct_path is None:
+        return ContouredScan(volume, masks={})
+    drawing = Drawing.read(rtstruct_path, may_be_blank=True)
     if not drawing.rois:
-        return TrainingCase(volume, {})
-    canvas = Canvas([drawing], volume.geometry)
-    masks = {name: canvas.fill(drawing, name, volume.geometry) for name in drawing.rois}
-    return TrainingCase(volume, {name: mask for name, mask in masks.items() if mask})
+        return ContouredScan(volume, masks={})
+
+    grid = volume.geometry
+    canvas = Canvas([drawing], grid)
+    masks = {}
+    for name in drawing.rois:
+        mask = canvas.fill(drawing, name, grid)
+        # An empty ROI counts as not drawn, since planning systems keep the unused
+        # ROIs of their templates.
+        if mask:
+            masks[name] = mask
+    return ContouredScan(volume, masks)

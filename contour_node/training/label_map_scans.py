@@ -1,4 +1,7 @@
-"""Training scans that have no image: NIfTI label maps, with a `tissues.ini` to paint them by."""
+"""Training scans that have no image.
+
+They are NIfTI label maps, with a `tissues.ini` that says how to paint them.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,72 +10,98 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from contour_node.core.box import Box
+from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.errors import ContourNodeError
 from contour_node.inference.resampling import resample
-from contour_node.nifti.reader import read_nifti
-from contour_node.training.cases import Scan, TrainingCase
+from contour_node.nifti.reader import NiftiFile
 from contour_node.training.nifti_scans import nifti_files, stem_of
+from contour_node.training.scans import ContouredScan, StoredScan
 from contour_node.training.synthesis import LabelMap
-from contour_node.training.tissues import TISSUES_FILE, Tissues
+from contour_node.training.tissues import AIR_LABEL, TISSUES_FILE, Tissues
 
-PICTURES_PER_CONTRAST = 2
-_AIR_VOXELS = 6  # kept around the body, whose outline is found against them
-
-
-def label_map_scans(folder: Path, tissues: Tissues) -> list[Scan]:
-    return [
-        Scan(stem_of(p), partial(_read, p, tissues)) for p in nifti_files(folder, "*")
-    ]
+PAINTINGS_PER_CONTRAST = 2
+# This much air is kept around the body, whose outline is found against it.
+_AIR_MARGIN_VOXELS = 6
 
 
-def pictured(case: TrainingCase, seed: int) -> Iterator[TrainingCase]:
-    """The case itself or, for a label map, scans of it in each contrast."""
-    if not case.label_map:
-        yield case
+def label_map_scans(folder: Path, tissues: Tissues) -> list[StoredScan]:
+    scans = []
+    for path in nifti_files(folder, "*"):
+        read = partial(_read, path, tissues)
+        scans.append(StoredScan(patient=stem_of(path), read=read))
+    return scans
+
+
+def with_images(scan: ContouredScan, seed: int) -> Iterator[ContouredScan]:
+    """Yield a real scan as it is, or a label map painted in each of its contrasts."""
+    label_map = scan.label_map
+    if label_map is None:
+        yield scan
         return
-    source, random = case.volume.geometry, np.random.default_rng(seed)
-    for contrast in case.label_map.contrasts * PICTURES_PER_CONTRAST:
-        volume = case.label_map.picture(source, random, contrast)
-        covers = {
-            name: resample(
-                torch.from_numpy(mask.to_array()).float(), source, volume.geometry, 0
-            )
-            for name, mask in case.masks.items()
-        }
-        yield TrainingCase(
-            volume,
-            {n: Mask.of(volume.geometry, c.numpy() > 0.5) for n, c in covers.items()},
-        )
+
+    random = np.random.default_rng(seed)
+    for contrast in label_map.contrasts * PAINTINGS_PER_CONTRAST:
+        volume = label_map.paint(scan.volume.geometry, random, contrast)
+        masks = {}
+        for name, mask in scan.masks.items():
+            masks[name] = _on_grid(mask, volume.geometry)
+        yield ContouredScan(volume, masks)
 
 
-def _read(path: Path, tissues: Tissues) -> TrainingCase:
-    """A label map is complete, so a structure that it lacks is absent. The volume is only its
-    silhouette.
+def _on_grid(mask: Mask, grid: Geometry) -> Mask:
+    voxels_zyx = torch.from_numpy(mask.to_array()).float()
+    partial_volumes = resample(voxels_zyx, mask.geometry, grid, 0)
+    return Mask.of(grid, partial_volumes.numpy() > 0.5)
+
+
+def _read(path: Path, tissues: Tissues) -> ContouredScan:
+    """Read a label map. The volume of the result is only its silhouette.
+
+    A label map is complete, so a structure that it lacks is known to be absent.
     """
-    labels = read_nifti(path, Modality.MR)
-    if not (body := Mask.of(labels.geometry, labels.values_zyx != 0)):
+    file = NiftiFile.read(path)
+    box = _box_around_body(file, path)
+    labels_zyx = file.values_zyx[box]
+    grid = file.geometry.crop(box)
+
+    # Each label is looked up once, and the answer is spread to all of its voxels.
+    present = np.unique(labels_zyx)
+    rows = _tissue_rows(present, tissues, path)
+    positions_zyx = np.searchsorted(present, labels_zyx)
+
+    masks = {}
+    for name, labels in tissues.structures.items():
+        is_part = np.isin(present, labels)
+        masks[name] = Mask.of(grid, is_part[positions_zyx])
+
+    silhouette_zyx = (labels_zyx != AIR_LABEL).astype(np.float32)
+    return ContouredScan(
+        volume=Volume(silhouette_zyx, grid, Modality.MR),  # it is painted as MR
+        masks=masks,
+        label_map=LabelMap.of(rows[positions_zyx], grid, tissues),
+    )
+
+
+def _box_around_body(file: NiftiFile, path: Path) -> Box:
+    grid = file.geometry
+    body = Mask.of(grid, file.values_zyx != AIR_LABEL)
+    if not body:
         raise ContourNodeError(f"{path} is empty.")
-    box = labels.geometry.box_around(
-        labels.geometry.crop(body.box).corners_lps(_AIR_VOXELS)
-    )
-    values, grid = labels.values_zyx[box], labels.geometry.crop(box)
-    present = np.unique(values)
-    if unknown := [
-        value for value in present.tolist() if value not in tissues.row_of_label
-    ]:
-        raise ContourNodeError(
-            f"{path} has the value {unknown[0]:g}, which {TISSUES_FILE} lacks."
-        )
-    places = np.searchsorted(present, values)
-    rows = np.array(
-        [tissues.row_of_label[value] for value in present.tolist()], np.uint16
-    )
-    masks = {
-        n: Mask.of(grid, np.isin(present, own)[places])
-        for n, own in tissues.structures.items()
-    }
-    silhouette = Volume((values != 0).astype(np.float32), grid, Modality.MR)
-    return TrainingCase(silhouette, masks, LabelMap.of(rows[places], grid, tissues))
+    corners_lps = grid.crop(body.box).corners_lps(_AIR_MARGIN_VOXELS)
+    return grid.box_around(corners_lps)
+
+
+def _tissue_rows(labels: np.ndarray, tissues: Tissues, path: Path) -> np.ndarray:
+    """Find each label's row in the tables of tissues."""
+    rows = []
+    for label in labels.tolist():
+        if label not in tissues.row_of_label:
+            raise ContourNodeError(
+                f"{path} has the value {label:g}, which {TISSUES_FILE} lacks."
+            )
+        rows.append(tissues.row_of_label[label])
+    return np.array(rows, np.uint16)

@@ -1,83 +1,116 @@
-"""Training scans as NIfTI: a folder for each patient, or nnU-Net's pairs of image and label map."""
+"""Training scans as NIfTI files.
+
+There is either a folder for each patient, or nnU-Net's pairs of image and label map.
+"""
 
 import json
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.modality import Modality
-from contour_node.core.volume import Volume
 from contour_node.errors import ContourNodeError
 from contour_node.models.nnunet.plans import classes_by_name, modality_of
-from contour_node.nifti.reader import read_nifti
-from contour_node.training.cases import Scan, TrainingCase
+from contour_node.nifti.reader import NiftiFile, read_nifti
+from contour_node.training.scans import ContouredScan, StoredScan
+
+_SAME_GRID_MM = 0.1
 
 
-def nifti_scans(folder: Path) -> list[Scan]:
+def nifti_scans(folder: Path) -> list[StoredScan]:
+    """List the scans in a folder that has either layout."""
     if (folder / "imagesTr").is_dir():
-        return _pairs(folder)
-    images = [
-        path
-        for path in nifti_files(folder, "*/*")
-        if stem_of(path).upper() in ("CT", "MR")
-    ]
-    return [
-        Scan(image.parent.name, partial(read_patient_folder, image)) for image in images
-    ]
+        return _NnUNetDataset.read(folder).scans()
+
+    scans = []
+    for path in nifti_files(folder, "*/*"):
+        is_image = stem_of(path).upper() in list(Modality)
+        if is_image:
+            read = partial(read_patient_folder, path)
+            scans.append(StoredScan(patient=path.parent.name, read=read))
+    return scans
 
 
-def read_patient_folder(image: Path) -> TrainingCase:
-    """The image is CT.nii.gz or MR.nii.gz, and every other file beside it is a structure's mask."""
-    volume = read_nifti(image, Modality(stem_of(image).upper()))
-    others = [path for path in nifti_files(image.parent, "*") if path != image]
-    return TrainingCase(
-        volume,
-        {stem_of(p): Mask.of(volume.geometry, _labels(p, volume) > 0) for p in others},
-    )
+def read_patient_folder(image_path: Path) -> ContouredScan:
+    """Read CT.nii.gz or MR.nii.gz, and every file beside it as a structure's mask."""
+    modality = Modality(stem_of(image_path).upper())
+    volume = read_nifti(image_path, modality)
+    grid = volume.geometry
 
-
-def _pairs(folder: Path) -> list[Scan]:
-    try:
-        dataset = json.loads((folder / "dataset.json").read_bytes())
-        classes, modality = classes_by_name(dataset), modality_of(dataset)
-    except (KeyError, ValueError, TypeError) as error:
-        raise ContourNodeError(
-            f"{folder / 'dataset.json'} is not as nnU-Net's: {error!r}"
-        ) from error
-
-    def read(labels: Path) -> TrainingCase:
-        image = labels.name.replace(".nii", "_0000.nii")
-        volume = read_nifti(folder / "imagesTr" / image, modality)
-        values = _labels(labels, volume)
-        masks = {
-            name: Mask.of(volume.geometry, np.isin(values, own))
-            for name, own in classes.items()
-        }
-        return TrainingCase(
-            volume, {name: mask for name, mask in masks.items() if mask}
-        )
-
-    return [
-        Scan(stem_of(path), partial(read, path))
-        for path in nifti_files(folder, "labelsTr/*")
-    ]
-
-
-def _labels(path: Path, image: Volume) -> np.ndarray:
-    drawn = read_nifti(path, image.modality)
-    if drawn.geometry.shape != image.geometry.shape or not np.allclose(
-        drawn.geometry.corners_lps(), image.geometry.corners_lps(), atol=0.1
-    ):
-        raise ContourNodeError(f"{path} is not on the same grid as its image.")
-    return drawn.values_zyx
+    masks = {}
+    for path in nifti_files(image_path.parent, "*"):
+        if path != image_path:
+            name = stem_of(path)
+            masks[name] = Mask.of(grid, _read_labels(path, grid) > 0)
+    return ContouredScan(volume, masks)
 
 
 def nifti_files(folder: Path, pattern: str) -> list[Path]:
-    found = [*folder.glob(f"{pattern}.nii"), *folder.glob(f"{pattern}.nii.gz")]
-    return sorted(path for path in found if not path.name.startswith("."))
+    """List the NIfTI files whose stems match a glob pattern, without hidden ones."""
+    plain = folder.glob(f"{pattern}.nii")
+    compressed = folder.glob(f"{pattern}.nii.gz")
+    paths = sorted([*plain, *compressed])
+    return [path for path in paths if not path.name.startswith(".")]
 
 
 def stem_of(path: Path) -> str:
     return path.name.removesuffix(".gz").removesuffix(".nii")
+
+
+@dataclass(frozen=True)
+class _NnUNetDataset:
+    """A folder with `imagesTr`, `labelsTr` and a `dataset.json` that describes them."""
+
+    folder: Path
+    classes: dict[str, tuple[int, ...]]  # each structure's values in the label maps
+    modality: Modality
+
+    @classmethod
+    def read(cls, folder: Path) -> "_NnUNetDataset":
+        path = folder / "dataset.json"
+        try:
+            description = json.loads(path.read_bytes())
+            classes = classes_by_name(description)
+            modality = modality_of(description)
+        except (KeyError, ValueError, TypeError) as error:
+            raise ContourNodeError(f"{path} is not as nnU-Net's: {error!r}") from error
+        return cls(folder, classes, modality)
+
+    def scans(self) -> list[StoredScan]:
+        scans = []
+        for path in nifti_files(self.folder, "labelsTr/*"):
+            read = partial(self._read_pair, path)
+            scans.append(StoredScan(patient=stem_of(path), read=read))
+        return scans
+
+    def _read_pair(self, labels_path: Path) -> ContouredScan:
+        # nnU-Net adds the number of the channel to an image's name.
+        image_name = labels_path.name.replace(".nii", "_0000.nii")
+        image_path = self.folder / "imagesTr" / image_name
+        volume = read_nifti(image_path, self.modality)
+        grid = volume.geometry
+        labels_zyx = _read_labels(labels_path, grid)
+
+        masks = {}
+        for name, values in self.classes.items():
+            mask = Mask.of(grid, np.isin(labels_zyx, values))
+            if mask:
+                masks[name] = mask
+        return ContouredScan(volume, masks)
+
+
+def _read_labels(path: Path, image_grid: Geometry) -> np.ndarray:
+    labels = NiftiFile.read(path)
+    if not _is_same_grid(labels.geometry, image_grid):
+        raise ContourNodeError(f"{path} is not on the same grid as its image.")
+    return labels.values_zyx
+
+
+def _is_same_grid(grid: Geometry, other: Geometry) -> bool:
+    if grid.shape != other.shape:
+        return False
+    return np.allclose(grid.corners_lps(), other.corners_lps(), atol=_SAME_GRID_MM)

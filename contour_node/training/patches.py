@@ -1,139 +1,218 @@
-"""Drawing augmented training patches."""
+"""Cutting augmented training patches from the scans.
+
+A seed must give the same patches each time, so the order of the random draws matters.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn.functional import avg_pool3d, pad
 
 from contour_node.core.geometry import Floats
+from contour_node.core.mask import Bools
+from contour_node.core.modality import Modality
 from contour_node.core.volume import AIR_HU
-from contour_node.inference.resampling import sample_at
 from contour_node.models.manifest import Manifest
 from contour_node.structures.symmetry import mirror_images
-from contour_node.training.sources import ANYWHERE, Source
-from contour_node.training.synthesis import smooth_field
+from contour_node.training.intensities import vary_intensities
+from contour_node.training.random_fields import smooth_fields
+from contour_node.training.sources import Source
 
-STRUCTURE_SHARE = (
-    0.72  # of patches are drawn around a structure, the rest anywhere in a body
-)
+# A pair is the range of a uniform draw. A share is of the patches.
+STRUCTURE_SHARE = 0.72  # lie around a structure, and the rest anywhere in a body
+SCAN_END_SHARE = 0.15  # are cut as if the scan ended there
+MIRROR_SHARE = 0.5  # are flipped left to right, if the structures allow it
+
 # A head lies in a mask for CT, and freely in an MR coil.
-MAX_ROTATION_DEGREES_ZYX = {"CT": (12, 8, 15), "MR": (25, 20, 35)}
+MAX_ROTATION_DEGREES_ZYX = {
+    Modality.CT: (12, 8, 15),
+    Modality.MR: (25, 20, 35),
+}
+_SHIFT = -0.6, 0.6  # of the centre, in units of half the patch
+_SCALE = 0.9, 1.1
+_SCALE_PER_AXIS = 0.94, 1.06
 MAX_BEND_VOXELS = 1.7  # the standard deviation of the elastic deformation
-SCAN_END_SHARE = 0.15  # of patches are cut as if the scan ended there
+_BEND_KNOTS_ZYX = (4, 4, 4)
+
+_EDGE_PARTIAL_VOLUME = 0.45  # this becomes a target of 0.5
+_EDGE_STEEPNESS = 4
+
+
+class Patch(NamedTuple):
+    """One example to learn from. In a batch, each part has one more axis in front."""
+
+    image_hu: Tensor  # (z, y, x)
+    targets: Tensor  # (labels, z, y, x), from 0 to 1
+    is_drawn: Tensor  # (labels,)
 
 
 class PatchSampler:
+    """Draws patches from the sources at random, and turns, bends and varies them."""
+
     def __init__(self, sources: list[Source], manifest: Manifest) -> None:
         self._sources = sources
-        names = manifest.label_names
-        # Drawn per label, not per voxel: otherwise a thin organ is rarely seen and is never learnt.
-        self._holders = [
-            (label, holders)
-            for label in range(len(names))
-            if (holders := [source for source in sources if label in source.centres])
-        ]
-        self._mirrored = mirror_images(list(names))
-        # A network that does not pool across thick slices is shown them unturned.
-        is_thick = np.array(manifest.stages[-1].stride) == 1
-        self._max_degrees = np.array(MAX_ROTATION_DEGREES_ZYX[manifest.modality]) * (
-            is_thick | ~is_thick.any()
-        )
-        self._max_bend_mm = (
-            torch.tensor(manifest.spacing_mm)
-            * MAX_BEND_VOXELS
-            * torch.tensor(~is_thick)
-        )
-        self._is_mr = manifest.modality == "MR"
-        axes = [
-            (torch.arange(size) - (size - 1) / 2) * step
-            for size, step in zip(manifest.patch, manifest.spacing_mm, strict=True)
-        ]
-        self._offsets_mm = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-        self._reach_mm = self._offsets_mm[-1, -1, -1].numpy()
+        self._sources_by_label = _sources_by_label(sources, manifest)
+        self._modality = manifest.modality
+        self._mirrored_labels = mirror_images(manifest.label_names)
+        self._max_degrees = _max_rotation_degrees(manifest)
+        self._max_bend_mm = _max_bend_mm(manifest)
+        self._offsets_mm = _offsets_from_centre_mm(manifest)
+        self._half_patch_mm = self._offsets_mm[-1, -1, -1].numpy()
 
-    def batch(
-        self, size: int, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Images (batch, z, y, x) in HU, targets (batch, labels, z, y, x), and which are drawn."""
-        images, targets, drawn = zip(
-            *(self._patch(random) for _ in range(size)), strict=True
+    def batch(self, size: int, random: Generator) -> Patch:
+        patches = [self._patch(random) for _ in range(size)]
+        return Patch(
+            image_hu=torch.stack([patch.image_hu for patch in patches]),
+            targets=torch.stack([patch.targets for patch in patches]),
+            is_drawn=torch.stack([patch.is_drawn for patch in patches]),
         )
-        return torch.stack(images), torch.stack(targets), torch.stack(drawn)
 
-    def _patch(self, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        label, sources = ANYWHERE, self._sources
+    def _patch(self, random: Generator) -> Patch:
+        source, centre_zyx = self._choose_place(random)
+        index_zyx = self._warped_indices(source, centre_zyx, random)
+        above_air = source.image.values_at(index_zyx, random)
+        targets = _targets_at(source, index_zyx)
+
+        slices = len(above_air)
+        if slices > 1 and random.random() < SCAN_END_SHARE:
+            beyond_scan = _choose_end_slices(slices, random)
+            above_air[beyond_scan] = 0
+            targets[:, beyond_scan] = 0
+
+        above_air = vary_intensities(above_air, self._modality, random)
+        patch = Patch(above_air + AIR_HU, targets, source.is_drawn)
+        if self._mirrored_labels and random.random() < MIRROR_SHARE:
+            return _mirrored(patch, self._mirrored_labels)
+        return patch
+
+    def _choose_place(self, random: Generator) -> tuple[Source, Floats]:
+        """Choose a source, and the voxel index in it of the patch's centre."""
         if random.random() < STRUCTURE_SHARE:
-            label, sources = self._holders[random.integers(len(self._holders))]
-        source = sources[random.integers(len(sources))]
-        centre = source.centres[label][
-            random.integers(len(source.centres[label]))
-        ].numpy()
-        shift_mm = random.uniform(-0.6, 0.6, 3) * self._reach_mm
-        image, target = self._cut(source, centre + shift_mm / source.spacing_mm, random)
-        if len(image) > 1 and random.random() < SCAN_END_SHARE:
-            depth = int(random.integers(1, len(image) // 2 + 1))
-            beyond = slice(depth) if random.random() < 0.5 else slice(-depth, None)
-            image[beyond] = target[:, beyond] = 0
-        if self._is_mr:
-            image = _vary_mr_contrast(image, random)
-        image, drawn = _vary_intensity(image, random) + AIR_HU, source.drawn
-        if self._mirrored and random.random() < 0.5:
-            return (
-                image.flip(-1),
-                target[self._mirrored].flip(-1),
-                drawn[self._mirrored],
-            )
-        return image, target, drawn
+            # Each label is as likely as any other. If each voxel were, a thin organ
+            # would rarely be seen and never be learnt.
+            labels = list(self._sources_by_label)
+            label = labels[random.integers(len(labels))]
+            source = _choose_source(self._sources_by_label[label], random)
+            centres_zyx = source.structures[label].centres_zyx
+        else:
+            source = _choose_source(self._sources, random)
+            centres_zyx = source.centres_zyx
 
-    def _cut(
-        self, source: Source, centre: Floats, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        degrees = random.triangular(-1, 0, 1, 3) * self._max_degrees
-        turn = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
-        scale = random.uniform(0.9, 1.1) * random.uniform(0.94, 1.06, 3)
-        to_index = torch.from_numpy(turn * scale / source.spacing_mm).float()
-        bends = smooth_field(random, (3, 4, 4, 4), self._offsets_mm.shape[:3]).movedim(
-            0, -1
-        )
-        offsets_mm = self._offsets_mm + bends * (random.random() * self._max_bend_mm)
-        index = offsets_mm @ to_index + torch.from_numpy(centre).float()
-        image = source.above_air_hu(index, random)
-        target = torch.zeros(len(source.drawn), *image.shape)
-        low, high = index.flatten(0, 2).aminmax(dim=0)
-        for label, (cover, corner) in source.covers.items():
-            if (high > corner - 1).all() and (
-                low < corner + torch.tensor(cover.shape)
-            ).all():
-                target[label] = _steepened(
-                    sample_at(cover[None].float(), index - corner, "zeros")[0]
-                )
-        return image, target
+        choice = random.integers(len(centres_zyx))
+        centre_zyx = centres_zyx[choice].numpy()
+        shift_mm = random.uniform(*_SHIFT, size=3) * self._half_patch_mm
+        return source, centre_zyx + shift_mm / source.spacing_mm
+
+    def _warped_indices(
+        self, source: Source, centre_zyx: Floats, random: Generator
+    ) -> Tensor:
+        """Turn, scale and bend the patch, and find its voxels' indices in the source.
+
+        The result has the shape (z, y, x, 3).
+        """
+        degrees = random.triangular(-1, 0, 1, size=3) * self._max_degrees
+        rotation = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+        overall_scale = random.uniform(*_SCALE)
+        scales = overall_scale * random.uniform(*_SCALE_PER_AXIS, size=3)
+        mm_to_voxels = torch.from_numpy(rotation * scales / source.spacing_mm).float()
+
+        patch_shape = self._offsets_mm.shape[:3]
+        bends = smooth_fields(random, 3, _BEND_KNOTS_ZYX, patch_shape)
+        bend_mm = random.random() * self._max_bend_mm
+        offsets_mm = self._offsets_mm + bends.movedim(0, -1) * bend_mm
+
+        centre = torch.from_numpy(centre_zyx).float()
+        return offsets_mm @ mm_to_voxels + centre
 
 
-def _steepened(cover: Tensor) -> Tensor:
-    """Interpolation blurs a mask, and a network that learns the blur draws thin parts too thin."""
-    return cover.sub_(0.45).mul_(4).add_(0.5).clamp_(0, 1)
+def _sources_by_label(
+    sources: list[Source], manifest: Manifest
+) -> dict[int, list[Source]]:
+    """List the sources that hold each label. A label that none holds is left out."""
+    by_label = {}
+    for label in range(len(manifest.labels)):
+        holders = [source for source in sources if label in source.structures]
+        if holders:
+            by_label[label] = holders
+    return by_label
 
 
-def _vary_mr_contrast(above_air: Tensor, random: np.random.Generator) -> Tensor:
-    """Another sequence and another coil."""
-    shading = (0.15 * smooth_field(random, (1, 3, 3, 3), above_air.shape)[0]).exp()
-    gamma = float(np.exp(random.normal(0, 0.2)))
-    return 1000 * (above_air.clamp(min=0) / 1000) ** gamma * shading
+def _is_thick_axis(manifest: Manifest) -> Bools:
+    """Mark the axis across thick slices, along which the network does not pool."""
+    deepest_stride = np.array(manifest.stages[-1].stride)
+    return np.asarray(deepest_stride == 1)
 
 
-def _vary_intensity(above_air_hu: Tensor, random: np.random.Generator) -> Tensor:
-    """Another scanner: calibration, contrast, sharpness and noise. Blanked air stays blank."""
-    tissue = (above_air_hu / 800).clamp(0, 1)
-    image = above_air_hu + tissue * random.uniform(-25, 25)
-    image += (image + AIR_HU).clamp(min=-150) * tissue * random.uniform(-0.12, 0.12)
-    if random.random() < 0.4:
-        blurred = avg_pool3d(pad(image[None], [1] * 6, mode="replicate"), 3, stride=1)[
-            0
-        ]
-        image = torch.lerp(image, blurred, random.uniform(-0.6, 0.6))
-    if random.random() < 0.3:
-        noise = torch.from_numpy(random.standard_normal(image.shape, dtype=np.float32))
-        image += noise * tissue * random.uniform(0, 15)
-    return image
+def _max_rotation_degrees(manifest: Manifest) -> np.ndarray:
+    """Thick slices are turned only within their own plane."""
+    degrees_zyx = np.array(MAX_ROTATION_DEGREES_ZYX[manifest.modality])
+    is_thick = _is_thick_axis(manifest)
+    if is_thick.any():
+        degrees_zyx[~is_thick] = 0
+    return degrees_zyx
+
+
+def _max_bend_mm(manifest: Manifest) -> Tensor:
+    """Thick slices are bent only within their own plane."""
+    bend_mm = torch.tensor(manifest.spacing_mm) * MAX_BEND_VOXELS
+    is_thick = torch.from_numpy(_is_thick_axis(manifest))
+    bend_mm[is_thick] = 0
+    return bend_mm
+
+
+def _offsets_from_centre_mm(manifest: Manifest) -> Tensor:
+    """Give each voxel's position in a patch, in the shape (z, y, x, 3)."""
+    axes_mm = []
+    for size, step_mm in zip(manifest.patch, manifest.spacing_mm, strict=True):
+        middle = (size - 1) / 2
+        axes_mm.append((torch.arange(size) - middle) * step_mm)
+    offsets_mm = torch.meshgrid(*axes_mm, indexing="ij")
+    return torch.stack(offsets_mm, dim=-1)
+
+
+def _choose_source(sources: list[Source], random: Generator) -> Source:
+    return sources[random.integers(len(sources))]
+
+
+def _choose_end_slices(slices: int, random: Generator) -> slice:
+    """Choose up to half of the slices, at the bottom or the top."""
+    depth = int(random.integers(1, slices // 2 + 1))
+    if random.random() < 0.5:
+        return slice(None, depth)
+    return slice(-depth, None)
+
+
+def _targets_at(source: Source, index_zyx: Tensor) -> Tensor:
+    label_count = len(source.is_drawn)
+    patch_shape = index_zyx.shape[:3]
+    targets = torch.zeros(label_count, *patch_shape)
+    lowest_zyx, highest_zyx = index_zyx.flatten(0, 2).aminmax(dim=0)
+    for label, structure in source.structures.items():
+        if structure.is_near(lowest_zyx, highest_zyx):
+            partial_volumes = structure.partial_volumes_at(index_zyx)
+            targets[label] = _steepened(partial_volumes)
+    return targets
+
+
+def _steepened(partial_volumes: Tensor) -> Tensor:
+    """Sharpen a mask's edge, in place.
+
+    Interpolation blurs it, and a network that learns the blur draws thin parts too
+    thin.
+    """
+    partial_volumes -= _EDGE_PARTIAL_VOLUME
+    partial_volumes *= _EDGE_STEEPNESS
+    partial_volumes += 0.5
+    return partial_volumes.clamp_(0, 1)
+
+
+def _mirrored(patch: Patch, mirrored_labels: list[int]) -> Patch:
+    """Flip a patch left to right, so that each left organ becomes the right one."""
+    return Patch(
+        image_hu=patch.image_hu.flip(-1),
+        targets=patch.targets[mirrored_labels].flip(-1),
+        is_drawn=patch.is_drawn[mirrored_labels],
+    )

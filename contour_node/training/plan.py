@@ -1,192 +1,260 @@
-"""From the survey and a time budget to the manifest of the model that will be trained."""
+"""Planning the manifest of the model that will be trained, from a survey of the data.
+
+Triples run superior, posterior, left.
+"""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import torch
 
+from contour_node.core.geometry import Floats
+from contour_node.core.modality import Modality
 from contour_node.errors import ContourNodeError
-from contour_node.models.manifest import Ints, Label, Manifest, Stage, Window
-from contour_node.models.network import UNet
-from contour_node.training.loop import BATCH, training_precision
+from contour_node.models.manifest import Ints, Label, Manifest, Region, Stage, Window
+from contour_node.training.records import Record
 from contour_node.training.survey import Survey
 
 Size = Literal["tiny", "small", "medium", "large"]
 Dimensions = Literal["3d", "2.5d", "2d"]
 
 WINDOWS = {
-    "CT": (
+    Modality.CT: (
         Window(low=-200, high=250, mean=0, std=120),
         Window(low=-1000, high=1800, mean=0, std=700),
     ),
     # MR is scaled so that air is -1000 and bright tissue 0.
-    "MR": (Window(low=-1000, high=1500, mean=-300, std=450),),
+    Modality.MR: (Window(low=-1000, high=1500, mean=-300, std=450),),
 }
-CONTEXT_MM = 144  # a patch should see this much of the patient...
-MIN_DIAMETER_VOXELS = (
-    5  # ...unless the smallest structure would then be narrower than this
-)
+
+# A patch should see this much of the patient, and that of a fine pass half as much...
+CONTEXT_MM = 144
+# ...unless the smallest structure would then be narrower than this.
+MIN_DIAMETER_VOXELS = 5
+_ONE_CC_SPHERE_DIAMETER_MM = 12.4
+
 REGION_MARGIN_MM = (15, 15, 15)
 MAX_PATCH_VOXELS = 256**3
-MIN_BOTTOM_VOXELS = 3  # with fewer, oneDNN's bfloat16 gradients do not repeat
-ENOUGH_STEPS = 5000
-_THICK_DEPTH = {"2.5d": 8, "2d": 1}
+# The deepest stage needs this many voxels along each axis that is pooled. With fewer,
+# oneDNN's bfloat16 gradients do not repeat from run to run.
+MIN_BOTTOM_VOXELS = 3
+_TILE_STEP = 0.67
+
+_THICK_SLICE_RATIO = 2  # slices are thick from this many times the planned voxel size
+_THICK_PATCH_SLICES = {"2.5d": 8, "2d": 1}
+
+# Finer scans are smoothed to this percentile of the training scans' spacings.
+_RESOLUTION_PERCENTILE = 10
+# A scan may be coarser than every training scan by this factor, and may always have
+# the spacing below.
+_MAX_SPACING_FACTOR = 1.2
+_ALWAYS_ACCEPTED_SPACING_MM = 5.5
+
+# A structure's plausible volumes are those between two percentiles, widened.
+_VOLUME_PERCENTILES = (2.5, 97.5)
+_VOLUME_WIDENING = (0.75, 1.25)
 
 
 @dataclass(frozen=True)
-class _Design:
+class Design:
+    """The shape of one size of network."""
+
     patch: Ints
-    widths: tuple[int, ...]
-    top_depth: int  # full resolution costs most and adds least
+    widths: tuple[int, ...]  # the channels of each stage
+    # The convolutions at full resolution, where they cost most and add least.
+    top_depth: int
 
 
-DESIGNS: dict[Size, _Design] = {
-    "tiny": _Design((24, 24, 32), (8, 16, 32), 1),
-    "small": _Design((48, 48, 64), (16, 32, 64, 96, 128), 1),
-    "medium": _Design((96, 96, 128), (24, 48, 96, 160, 192), 2),
-    "large": _Design((128, 128, 160), (32, 64, 128, 256, 320, 320), 2),
+DESIGNS: dict[Size, Design] = {
+    "tiny": Design(
+        patch=(24, 24, 32),
+        widths=(8, 16, 32),
+        top_depth=1,
+    ),
+    "small": Design(
+        patch=(48, 48, 64),
+        widths=(16, 32, 64, 96, 128),
+        top_depth=1,
+    ),
+    "medium": Design(
+        patch=(96, 96, 128),
+        widths=(24, 48, 96, 160, 192),
+        top_depth=2,
+    ),
+    "large": Design(
+        patch=(128, 128, 160),
+        widths=(32, 64, 128, 256, 320, 320),
+        top_depth=2,
+    ),
 }
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """What the user asked for; the rest is planned."""
+    """What the user asked for. Whatever is left open is planned."""
 
     name: str
     version: str = "1"
     dimensions: Dimensions | None = None
     patch: Ints | None = None
     spacing_mm: float | None = None
-    within: str | None = (
-        None  # a model that finds the same structures, for a fine pass around them
-    )
+    # A model that finds the same structures. The new one is a fine pass around them.
+    within: str | None = None
 
 
-def plan_model(found: Survey, options: ModelOptions, size: Size) -> Manifest:
-    finder = options.within
-    context_mm = CONTEXT_MM / 2 if finder else CONTEXT_MM
-    drawn = [record for record in found.training if any(record.volumes_cc.values())]
-    spacings, design = np.array([record.spacing_mm for record in drawn]), DESIGNS[size]
-    usual_mm = np.median(spacings, axis=0)
-    diameter_mm = min(
-        12.4 * np.median(found.volumes_cc(n)) ** (1 / 3) for n in found.structures
-    )
-    planned_mm = min(context_mm / design.patch[0], diameter_mm / MIN_DIAMETER_VOXELS)
-    step_mm = max(usual_mm.min(), options.spacing_mm or planned_mm)
-    spacing_mm, thick = np.full(3, step_mm), int(usual_mm.argmax())
-    dimensions = options.dimensions or (
-        "2.5d" if usual_mm[thick] >= 2 * step_mm else "3d"
-    )
-    stride = 2 ** (len(design.widths) - 1)
-    patch = np.array(design.patch) * (1 if dimensions == "3d" else 2)
-    body = np.median([record.body_mm for record in drawn], axis=0) / spacing_mm
-    bottom = np.maximum(np.ceil(body / stride), MIN_BOTTOM_VOXELS)
-    patch = np.minimum(patch, bottom * stride).astype(int)
+def plan_model(survey: Survey, options: ModelOptions, size: Size) -> Manifest:
+    design = DESIGNS[size]
+    records = survey.training_with_structures
+    scan_spacings_mm = np.array([record.spacing_mm for record in records])
+    usual_mm = np.median(scan_spacings_mm, axis=0)
+    thick_axis = int(usual_mm.argmax())
+    slice_mm = usual_mm[thick_axis]
+
+    # Voxels are never finer than the data's finest axis.
+    wanted_mm = options.spacing_mm or _wanted_voxel_mm(survey, options, design)
+    voxel_mm = max(usual_mm.min(), wanted_mm)
+    dimensions = options.dimensions or _dimensions_for(slice_mm, voxel_mm)
+    stages = _stages(design, dimensions, thick_axis)
+
+    spacing_mm = np.full(3, voxel_mm)
+    patch = _planned_patch(design, dimensions, records, voxel_mm)
     if dimensions != "3d":
-        spacing_mm[thick], patch[thick] = (
-            max(usual_mm[thick], step_mm),
-            _THICK_DEPTH[dimensions],
-        )
-    stages = _stages(design, dimensions, thick)
-    return Manifest.model_validate(
-        {
-            "name": options.name,
-            "version": options.version,
-            "modality": drawn[0].modality,
-            "labels": [_label(found, structure) for structure in found.structures],
-            "region": finder
-            and {
-                "model": finder,
-                "labels": found.structures,
-                "margin_mm": REGION_MARGIN_MM,
-            },
-            "stages": stages,
-            "windows": WINDOWS[drawn[0].modality],
-            "spacing_mm": spacing_mm.round(2).tolist(),
-            "resolution_mm": np.maximum(np.percentile(spacings, 10, axis=0), spacing_mm)
-            .round(2)
-            .tolist(),
-            "max_spacing_mm": np.maximum(1.2 * spacings.max(axis=0), 5.5)
-            .round(1)
-            .tolist(),
-            "patch": _fitting(options.patch, stages)
-            if options.patch
-            else patch.tolist(),
-            "tile_step": 0.67,
-        }
-    )
+        spacing_mm[thick_axis] = max(slice_mm, voxel_mm)
+        patch[thick_axis] = _THICK_PATCH_SLICES[dimensions]
+    if options.patch:
+        _require_patch_fits(options.patch, stages)
+
+    modality = records[0].modality
+    fields = {
+        "name": options.name,
+        "version": options.version,
+        "modality": modality,
+        "labels": [_label(survey, name) for name in survey.structures],
+        "region": _region(survey, options),
+        "stages": stages,
+        "windows": WINDOWS[modality],
+        "spacing_mm": spacing_mm.round(2).tolist(),
+        "resolution_mm": _resolution_mm(scan_spacings_mm, spacing_mm).tolist(),
+        "max_spacing_mm": _max_spacing_mm(scan_spacings_mm).tolist(),
+        "patch": options.patch or patch.tolist(),
+        "tile_step": _TILE_STEP,
+    }
+    return Manifest.model_validate(fields)
 
 
-def seconds_per_step(manifest: Manifest, device: torch.device) -> float:
-    """Timed on a corner of the patch, with a third added for drawing the patches."""
-    network = UNet(manifest).to(device)
-    stride = _total_stride(manifest.stages)
-    corner = (
-        manifest.patch
-        if device.type == "cuda"
-        else np.minimum(manifest.patch, 2 * stride).tolist()
-    )
-    channels, seconds = (
-        torch.randn(BATCH, len(manifest.windows), *corner, device=device),
-        [],
-    )
-    for _ in range(3):
-        started = time.perf_counter()
-        with training_precision(device):
-            loss = network(channels).float().mean()
-        loss.backward()
-        loss.item()
-        seconds.append(time.perf_counter() - started)
-    return 1.33 * min(seconds) * math.prod(manifest.patch) / math.prod(corner)
+def total_stride(stages: Sequence[Stage]) -> np.ndarray:
+    """How many voxels of the patch make one of the deepest stage, along each axis."""
+    strides = [stage.stride for stage in stages]
+    return np.asarray(np.prod(strides, axis=0))
 
 
-def _stages(design: _Design, dimensions: Dimensions, thick: int) -> list[Stage]:
-    """Across thick slices nothing is pooled, and only 2.5D's top level looks at the neighbours."""
+def _wanted_voxel_mm(survey: Survey, options: ModelOptions, design: Design) -> float:
+    context_mm = CONTEXT_MM / 2 if options.within else CONTEXT_MM
+    for_context_mm = context_mm / design.patch[0]
+
+    diameters_mm = [_usual_diameter_mm(survey, name) for name in survey.structures]
+    for_detail_mm = min(diameters_mm) / MIN_DIAMETER_VOXELS
+    return min(for_context_mm, for_detail_mm)
+
+
+def _usual_diameter_mm(survey: Survey, name: str) -> float:
+    """The diameter of a sphere with the structure's median volume."""
+    volume_cc = np.median(survey.volumes_cc(name))
+    return float(_ONE_CC_SPHERE_DIAMETER_MM * volume_cc ** (1 / 3))
+
+
+def _dimensions_for(slice_mm: float, voxel_mm: float) -> Dimensions:
+    if slice_mm >= _THICK_SLICE_RATIO * voxel_mm:
+        return "2.5d"
+    return "3d"
+
+
+def _planned_patch(
+    design: Design, dimensions: Dimensions, records: list[Record], voxel_mm: float
+) -> np.ndarray:
+    """Take the design's patch, but no more of it than the usual body needs."""
+    patch = np.array(design.patch)
+    if dimensions != "3d":
+        patch *= 2  # a patch of few slices can afford to be wider
+
+    body_sizes_mm = [record.body_size_mm for record in records]
+    body_voxels = np.median(body_sizes_mm, axis=0) / voxel_mm
+    poolings = len(design.widths) - 1
+    stride = 2**poolings
+    bottom_voxels = np.maximum(np.ceil(body_voxels / stride), MIN_BOTTOM_VOXELS)
+    return np.asarray(np.minimum(patch, bottom_voxels * stride), dtype=int)
+
+
+def _stages(design: Design, dimensions: Dimensions, thick_axis: int) -> list[Stage]:
+    """Plan each level of the U-Net.
+
+    Across thick slices nothing is pooled, and only the top level of a 2.5D network
+    looks at the neighbouring slices.
+    """
     stages = []
     for level, width in enumerate(design.widths):
-        stride, kernel = [2 if level else 1] * 3, [3] * 3
+        is_top = level == 0
+        stride = [1, 1, 1] if is_top else [2, 2, 2]
+        kernel = [3, 3, 3]
         if dimensions != "3d":
-            stride[thick], kernel[thick] = (
-                1,
-                3 if (dimensions, level) == ("2.5d", 0) else 1,
-            )
-        depth = 2 if level else design.top_depth
-        stages.append(
-            Stage.model_validate(
-                {
-                    "width": width,
-                    "stride": stride,
-                    "kernel": kernel,
-                    "encoder_depth": depth,
-                }
-            )
-        )
+            sees_neighbours = is_top and dimensions == "2.5d"
+            stride[thick_axis] = 1
+            kernel[thick_axis] = 3 if sees_neighbours else 1
+        fields = {
+            "width": width,
+            "stride": stride,
+            "kernel": kernel,
+            "encoder_depth": design.top_depth if is_top else 2,
+        }
+        stages.append(Stage.model_validate(fields))
     return stages
 
 
-def _total_stride(stages: Sequence[Stage]) -> np.ndarray:
-    return np.asarray(np.prod([stage.stride for stage in stages], axis=0))
+def _require_patch_fits(patch: Ints, stages: list[Stage]) -> None:
+    stride = total_stride(stages)
+    is_pooled = stride > 1
+    smallest = np.where(is_pooled, MIN_BOTTOM_VOXELS * stride, 1)
 
-
-def _fitting(patch: Ints, stages: list[Stage]) -> Ints:
-    stride = _total_stride(stages)
-    least = np.where(stride > 1, MIN_BOTTOM_VOXELS * stride, 1)
-    if (
-        np.any(patch % stride)
-        or np.any(patch < least)
-        or math.prod(patch) > MAX_PATCH_VOXELS
-    ):
+    has_remainder = np.any(patch % stride)
+    is_too_small = np.any(patch < smallest)
+    is_too_large = math.prod(patch) > MAX_PATCH_VOXELS
+    if has_remainder or is_too_small or is_too_large:
         raise ContourNodeError(
-            f"For this network, --patch takes multiples of {stride}, from {least}, "
+            f"For this network, --patch takes multiples of {stride}, from {smallest}, "
             f"and up to {MAX_PATCH_VOXELS:,} voxels in all."
         )
-    return patch
 
 
-def _label(found: Survey, name: str) -> Label:
-    low, high = np.percentile(found.volumes_cc(name), [2.5, 97.5]) * (0.75, 1.25)
-    return Label(name=name, volume_range_cc=(float(f"{low:.3g}"), float(f"{high:.3g}")))
+def _region(survey: Survey, options: ModelOptions) -> Region | None:
+    if not options.within:
+        return None
+    return Region(
+        model=options.within,
+        labels=tuple(survey.structures),
+        margin_mm=REGION_MARGIN_MM,
+    )
+
+
+def _resolution_mm(scan_spacings_mm: Floats, spacing_mm: Floats) -> Floats:
+    sharpest_mm = np.percentile(scan_spacings_mm, _RESOLUTION_PERCENTILE, axis=0)
+    resolution_mm: Floats = np.maximum(sharpest_mm, spacing_mm)
+    return resolution_mm.round(2)
+
+
+def _max_spacing_mm(scan_spacings_mm: Floats) -> Floats:
+    by_data_mm = _MAX_SPACING_FACTOR * scan_spacings_mm.max(axis=0)
+    max_spacing_mm: Floats = np.maximum(by_data_mm, _ALWAYS_ACCEPTED_SPACING_MM)
+    return max_spacing_mm.round(1)
+
+
+def _label(survey: Survey, name: str) -> Label:
+    usual_range_cc = np.percentile(survey.volumes_cc(name), _VOLUME_PERCENTILES)
+    low_cc, high_cc = usual_range_cc * _VOLUME_WIDENING
+    volume_range_cc = (_to_three_digits(low_cc), _to_three_digits(high_cc))
+    return Label(name=name, volume_range_cc=volume_range_cc)
+
+
+def _to_three_digits(value: float) -> float:
+    return float(f"{value:.3g}")

@@ -5,153 +5,171 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import BaseModel
+import torch
 from rich.progress import Progress, TextColumn, track
 
 from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
 from contour_node.inference.engine import Engine
-from contour_node.models.installed import Model
+from contour_node.models.installed import Model, Models
 from contour_node.models.manifest import Manifest
 from contour_node.models.weights import save_model
-from contour_node.training import plan
+from contour_node.training.budget import Budget, BudgetOptions, choose_budget
 from contour_node.training.card import CARD_FILE, CURVE_FILE, model_card, save_curve
-from contour_node.training.label_map_scans import pictured
+from contour_node.training.label_map_scans import with_images
 from contour_node.training.loop import CHECKPOINT_STEPS, Trainer
 from contour_node.training.patches import PatchSampler
-from contour_node.training.scoring import non_patients, try_model, with_limits
+from contour_node.training.plan import plan_model
+from contour_node.training.scoring import Trial, non_patients, try_model, with_limits
 from contour_node.training.sources import prepare_source
-from contour_node.training.survey import Survey, survey
+from contour_node.training.survey import Survey
+from contour_node.training.survey import survey as take_survey
+
+_CURVE_STEPS = 5 * CHECKPOINT_STEPS  # the curve is redrawn this often
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(plan.ModelOptions):
+class Run(BudgetOptions):
+    """All the options of the `train` command."""
+
     data: Path
     structures: list[str]
-    elsewhere: Path | None
-    hours: float
-    steps: int | None
-    size: plan.Size | None
-    start_from: str | None
+    elsewhere: Path | None  # a folder of scans that hold none of the structures
+    start_from: str | None  # a model whose weights to begin with
     seed: int
 
 
-class _Budget(BaseModel):
-    """Found by timing, so it is kept for a run that resumes."""
-
-    size: plan.Size
-    steps: int
-
-
 def train_model(run: Run, settings: Settings, say: Callable[[str], None]) -> Model:
-    """Repeating a run resumes it."""
-    target, models = settings.models.folder_for(run.name), settings.models
-    work = settings.data_dir / "training" / f"{run.name}-v{run.version}"
-    if target.exists() and models.get(run.name).manifest.version == run.version:
+    """Train a model and install it. Repeating a run that was stopped resumes it."""
+    models = settings.models
+    model_folder = models.folder_for(run.name)
+    if model_folder.exists() and models.get(run.name).manifest.version == run.version:
         raise ContourNodeError(
             f"{run.name} v{run.version} is installed: give a new --version."
         )
-    found = survey(run.data, settings.aliases, run.structures, run.elsewhere)
-    for line in found.report():
-        say(line)
-    if run.within:
-        _require_finder(models.get(run.within).manifest, run, found)
-        # A fine pass is never shown another part of the body.
-        found = replace(
-            found, training=[r for r in found.training if any(r.volumes_cc.values())]
-        )
-    engine, start = (
-        Engine(settings.node.device),
-        models.get(run.start_from) if run.start_from else None,
-    )
-    work.mkdir(parents=True, exist_ok=True)
-    budget = _budget(run, found, engine, work / "budget.json", start)
-    manifest = plan.plan_model(found, run, budget.size)
+    survey = _survey_data(run, settings, say)
+
+    engine = Engine(settings.node.device)
+    start = models.get(run.start_from) if run.start_from else None
+    work_folder = settings.data_dir / "training" / f"{run.name}-v{run.version}"
+    work_folder.mkdir(parents=True, exist_ok=True)
+    budget = _settle_budget(run, survey, start, engine.device, work_folder)
+    manifest = plan_model(survey, run, budget.size)
     say(
         f"Plan: {budget.size} network, {budget.steps} steps, "
         f"spacing {manifest.spacing_mm} mm, patch {manifest.patch}"
     )
+
     trainer = Trainer(
-        manifest, budget.steps, run.seed, engine.device, work / "checkpoint.pt"
+        manifest,
+        steps=budget.steps,
+        seed=run.seed,
+        device=engine.device,
+        checkpoint=work_folder / "checkpoint.pt",
     )
-    if start and trainer.step == 0:
-        trainer.start_from(engine.load(start)[0], start.manifest)
-    if trainer.step < budget.steps:
-        _train(trainer, found, manifest, budget.steps, work / CURVE_FILE)
-    draft = save_model(work / "draft", manifest, [trainer.weights()])
-    names = manifest.label_names
-    trials = [
-        try_model(engine, models, draft, case)
-        for seed, record in enumerate(track(found.validation, "Validating"))
-        for case in pictured(record.read(names), seed)
-    ]
-    others = {
-        name: try_model(engine, models, draft, case)
-        for name, case in non_patients(manifest.modality)
-    }
-    model = save_model(
-        target, with_limits(manifest, found, trials), [trainer.weights()]
-    )
-    (target / CARD_FILE).write_text(
-        model_card(model, found, budget.steps, trials, others)
-    )
-    save_curve(trainer.losses, target / CURVE_FILE)
-    shutil.rmtree(work)
+    if start and trainer.steps_done == 0:
+        first_fold = engine.load(start)[0]
+        trainer.start_from(first_fold, start.manifest)
+    if trainer.steps_done < budget.steps:
+        _train(trainer, survey, curve_path=work_folder / CURVE_FILE)
+
+    draft = save_model(work_folder / "draft", manifest, [trainer.weights()])
+    trials = _try_on_validation(engine, models, draft, survey)
+    non_patient_trials = _try_on_non_patients(engine, models, draft)
+
+    manifest = with_limits(manifest, survey, trials)
+    model = save_model(model_folder, manifest, [trainer.weights()])
+    card = model_card(model, survey, budget.steps, trials, non_patient_trials)
+    (model_folder / CARD_FILE).write_text(card)
+    save_curve(trainer.losses, model_folder / CURVE_FILE)
+    shutil.rmtree(work_folder)
     return model
 
 
-def _require_finder(finder: Manifest, run: Run, found: Survey) -> None:
-    if finder.name == run.name or finder.region:
+def _survey_data(run: Run, settings: Settings, say: Callable[[str], None]) -> Survey:
+    survey = take_survey(run.data, settings.aliases, run.structures, run.elsewhere)
+    for line in survey.report():
+        say(line)
+    if not run.within:
+        return survey
+
+    coarse_pass = settings.models.get(run.within)
+    _require_coarse_pass_fits(coarse_pass.manifest, run, survey)
+    # A fine pass is never shown another part of the body.
+    return replace(survey, training=survey.training_with_structures)
+
+
+def _require_coarse_pass_fits(coarse: Manifest, run: Run, survey: Survey) -> None:
+    if coarse.name == run.name or coarse.region:
         raise ContourNodeError(
             "--within needs another model, and one that sees the whole scan."
         )
-    if finder.modality != found.training[0].modality:
+    if coarse.modality != survey.training[0].modality:
         raise ContourNodeError(
-            f"--within {finder.name} is for {finder.modality}, unlike the data."
+            f"--within {coarse.name} is for {coarse.modality}, unlike the data."
         )
-    if missing := [name for name in found.structures if name not in finder.label_names]:
-        raise ContourNodeError(
-            f"--within {finder.name} does not find {', '.join(missing)}."
-        )
+    missing = [name for name in survey.structures if name not in coarse.label_names]
+    if missing:
+        names = ", ".join(missing)
+        raise ContourNodeError(f"--within {coarse.name} does not find {names}.")
 
 
-def _budget(
-    run: Run, found: Survey, engine: Engine, path: Path, start: Model | None
-) -> _Budget:
-    """The largest network that gets enough steps in the time."""
+def _settle_budget(
+    run: Run,
+    survey: Survey,
+    start: Model | None,
+    device: torch.device,
+    work_folder: Path,
+) -> Budget:
+    """A budget comes from a timing, which varies. It is stored, for a run to resume."""
+    path = work_folder / "budget.json"
     if path.exists():
-        return _Budget.model_validate_json(path.read_bytes())
-    widths = start and tuple(stage.width for stage in start.manifest.stages)
-    fixed = run.size or next(
-        (size for size, d in plan.DESIGNS.items() if d.widths == widths), None
-    )
-    sizes: list[plan.Size] = [fixed] if fixed else ["small", "medium", "large"]
-    budgets: list[_Budget] = []
-    for size in sizes:
-        manifest = plan.plan_model(found, run, size)
-        steps = round(run.hours * 3600 / plan.seconds_per_step(manifest, engine.device))
-        if budgets and steps < plan.ENOUGH_STEPS:
-            break
-        budgets.append(_Budget(size=size, steps=run.steps or max(steps, 1)))
-    path.write_text(budgets[-1].model_dump_json())
-    return budgets[-1]
+        return Budget.model_validate_json(path.read_bytes())
+    budget = choose_budget(survey, run, start, device)
+    path.write_text(budget.model_dump_json())
+    return budget
 
 
-def _train(
-    trainer: Trainer, found: Survey, manifest: Manifest, steps: int, curve: Path
-) -> None:
-    records = track(found.training, "Preparing", transient=True)
-    sampler = PatchSampler(
-        [prepare_source(r.read(manifest.label_names), manifest) for r in records],
-        manifest,
-    )
-    with Progress(
-        *Progress.get_default_columns(), TextColumn("{task.fields[note]}")
-    ) as progress:
+def _train(trainer: Trainer, survey: Survey, curve_path: Path) -> None:
+    """Take the remaining steps, and show the progress."""
+    sampler = _prepare_sampler(survey, trainer.manifest)
+    note_column = TextColumn("{task.fields[note]}")
+    with Progress(*Progress.get_default_columns(), note_column) as progress:
         task = progress.add_task(
-            "Training", total=steps, completed=trainer.step, note=""
+            "Training",
+            total=trainer.steps,
+            completed=trainer.steps_done,
+            note="",
         )
         for loss in trainer.run(sampler):
             progress.update(task, advance=1, note=f"loss {loss:.3f}")
-            if trainer.step % (5 * CHECKPOINT_STEPS) == 0:
-                save_curve(trainer.losses, curve)
+            if trainer.steps_done % _CURVE_STEPS == 0:
+                save_curve(trainer.losses, curve_path)
+
+
+def _prepare_sampler(survey: Survey, manifest: Manifest) -> PatchSampler:
+    names = manifest.label_names
+    records = track(survey.training, "Preparing", transient=True)
+    sources = [prepare_source(record.read(names), manifest) for record in records]
+    return PatchSampler(sources, manifest)
+
+
+def _try_on_validation(
+    engine: Engine, models: Models, model: Model, survey: Survey
+) -> list[Trial]:
+    names = model.manifest.label_names
+    records = track(survey.validation, "Validating")
+    trials = []
+    for seed, record in enumerate(records):
+        for scan in with_images(record.read(names), seed):
+            trials.append(try_model(engine, models, model, scan))
+    return trials
+
+
+def _try_on_non_patients(
+    engine: Engine, models: Models, model: Model
+) -> dict[str, Trial]:
+    trials = {}
+    for name, scan in non_patients(model.manifest.modality):
+        trials[name] = try_model(engine, models, model, scan)
+    return trials

@@ -1,13 +1,12 @@
-"""How well a model does on patients that it never saw, and the limits that follow from that."""
+"""Measuring a model on patients that it never saw, and setting its limits from that."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import spearmanr
 
 from contour_node.anatomy.body import find_body
-from contour_node.core.geometry import Geometry
+from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.evaluation.metrics import Agreement, agreement
@@ -15,99 +14,116 @@ from contour_node.inference.engine import Engine
 from contour_node.inference.guard import Found, is_known_anatomy
 from contour_node.inference.passes import Passes
 from contour_node.models.installed import Model, Models
-from contour_node.models.manifest import Manifest
-from contour_node.training.cases import TrainingCase
+from contour_node.models.manifest import Label, Manifest
+from contour_node.training.scans import ContouredScan
 from contour_node.training.survey import Survey
 
+# A confidence is low from this many standard deviations below the validation mean.
 _LOW_CONFIDENCE_SDS = 2
+_MIN_CONFIDENCE_SD = 0.01
+# A landmark still counts with a confidence this far below the low one.
 _LANDMARK_SLACK = 0.1
+
+_PHANTOM_SHAPE_ZYX = (50, 100, 100)
+_PHANTOM_SPACING_MM = (3, 3, 3)
+_PHANTOM_RADIUS_VOXELS = 35
+_WATER_ABOVE_AIR = 1000
+_WATER_NOISE_SD = 10
+_PURE_NOISE_SD = 400
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One scan: all that the model found, and how it compares where there is a reference."""
+    """The model's result on one scan."""
 
-    found: dict[str, Found]
-    scores: dict[str, Agreement]
+    predictions: dict[str, Found]  # of every structure that the model knows
+    scores: dict[str, Agreement]  # of those that have a reference
 
     def is_held(self, manifest: Manifest) -> bool:
-        return not is_known_anatomy(manifest, self.found)
+        """Whether the anatomy check would hold this scan."""
+        return not is_known_anatomy(manifest, self.predictions)
 
 
 def try_model(
-    engine: Engine, models: Models, model: Model, case: TrainingCase
+    engine: Engine, models: Models, model: Model, scan: ContouredScan
 ) -> Trial:
-    names = set(map(str.lower, model.manifest.label_names))
-    found = Passes(engine, models, case.volume, find_body(case.volume)).segment(
-        model, names
-    )
-    return Trial(
-        found,
-        {
-            n: agreement(found[n].mask, drawn)
-            for n, drawn in case.masks.items()
-            if drawn
-        },
-    )
+    """Contour a scan, and compare the result with the structures that it has."""
+    names = {name.lower() for name in model.manifest.label_names}
+    body = find_body(scan.volume)
+    predictions = Passes(engine, models, scan.volume, body).segment(model, names)
+
+    scores = {}
+    for name, reference in scan.masks.items():
+        if reference:
+            scores[name] = agreement(predictions[name].mask, reference)
+    return Trial(predictions, scores)
 
 
-def non_patients(modality: Modality) -> Iterator[tuple[str, TrainingCase]]:
-    grid = Geometry.regular((50, 100, 100), (3, 3, 3))
-    y, x = np.ogrid[:100, :100]
-    noise = np.random.default_rng(0).normal(size=grid.shape)
-    water = np.where(np.hypot(y - 50, x - 50) < 35, 1000, 0) + 10 * noise
-    for name, above_air in (("a water phantom", water), ("noise", 1000 + 400 * noise)):
-        values = np.abs(above_air) - 1000 * (modality == "CT")
-        yield name, TrainingCase(Volume(values.astype(np.float32), grid, modality), {})
+def trials_with(name: str, trials: list[Trial]) -> list[Trial]:
+    """Select the trials that have a reference for this structure."""
+    return [trial for trial in trials if name in trial.scores]
 
 
-def with_limits(manifest: Manifest, found: Survey, trials: list[Trial]) -> Manifest:
-    """Landmarks are the structures that were shown to be absent elsewhere, or else all."""
-    absent = {
-        name for r in found.training for name, cc in r.volumes_cc.items() if cc == 0
-    }
+def non_patients(modality: Modality) -> Iterator[tuple[str, ContouredScan]]:
+    """Yield scans that the anatomy check should hold, each with its name."""
+    _, rows, columns = _PHANTOM_SHAPE_ZYX
+    y, x = np.ogrid[:rows, :columns]
+    radius_voxels = np.hypot(y - rows / 2, x - columns / 2)
+    cylinder = np.where(radius_voxels < _PHANTOM_RADIUS_VOXELS, _WATER_ABOVE_AIR, 0)
+    noise = np.random.default_rng(0).normal(size=_PHANTOM_SHAPE_ZYX)
+
+    water = cylinder + _WATER_NOISE_SD * noise
+    yield "a water phantom", _scan_of(water, modality)
+    pure_noise = _WATER_ABOVE_AIR + _PURE_NOISE_SD * noise
+    yield "noise", _scan_of(pure_noise, modality)
+
+
+def with_limits(manifest: Manifest, survey: Survey, trials: list[Trial]) -> Manifest:
+    """Give each label the limits on its confidence that the trials suggest."""
+    landmarks = _shown_absent(survey)
+    if not landmarks:
+        landmarks = set(manifest.label_names)
+
     labels = []
     for label in manifest.labels:
-        seen = [
-            t.found[label.name].confidence or 0
-            for t in trials
-            if label.name in t.scores
-        ]
-        changes = {}
-        if seen := [confidence for confidence in seen if confidence]:
-            low = max(
-                float(np.mean(seen))
-                - _LOW_CONFIDENCE_SDS * max(float(np.std(seen)), 0.01),
-                0,
-            )
-            changes["low_confidence"] = round(float(low), 3)
-            if label.name in absent or not absent:
-                changes["landmark_confidence"] = round(float(low) - _LANDMARK_SLACK, 3)
-        labels.append(label.model_copy(update=changes))
+        is_landmark = label.name in landmarks
+        labels.append(_label_with_limits(label, trials, is_landmark))
     return manifest.model_copy(update={"labels": tuple(labels)})
 
 
-def results_table(names: Iterable[str], trials: list[Trial]) -> list[str]:
-    """In Markdown. A miss counts as Dice 0. Spearman is between confidence and Dice."""
-    lines = [
-        "| Structure | Scans | Dice | Surface Dice, 3 mm | Median HD95, mm | Spearman |",
-        "|---|---|---|---|---|---|",
-    ]
-    means = []
-    for name in names:
-        own = [trial for trial in trials if name in trial.scores]
-        if not own:
-            lines.append(f"| {name} | 0 | not measured | | | |")
-            continue
-        dice, surface, hd95 = np.transpose(
-            [(s.dice, s.surface_dice, s.hd95_mm) for s in (t.scores[name] for t in own)]
-        )
-        confidence = [trial.found[name].confidence or 0 for trial in own]
-        is_ranked = len(own) > 4 and np.ptp(dice) > 0 and np.ptp(confidence) > 0
-        rho = f"{spearmanr(confidence, dice).statistic:.2f}" if is_ranked else ""
-        means.append(dice.mean())
-        lines.append(
-            f"| {name} | {len(own)} | {means[-1]:.3f} | "
-            f"{surface.mean():.3f} | {np.median(hd95):.1f} | {rho} |"
-        )
-    return [*lines, f"| Mean | | {np.mean(means):.3f} | | | |"] if means else lines
+def _scan_of(above_air: Floats, modality: Modality) -> ContouredScan:
+    grid = Geometry.regular(_PHANTOM_SHAPE_ZYX, _PHANTOM_SPACING_MM)
+    volume = Volume(np.empty(grid.shape, np.float32), grid, modality)
+    volume.values_zyx[:] = volume.background + np.abs(above_air)
+    return ContouredScan(volume, masks={})
+
+
+def _shown_absent(survey: Survey) -> set[str]:
+    """Name the structures that some training scan is known to lack.
+
+    The model has learnt not to find these elsewhere, so they make the best landmarks.
+    """
+    names = set()
+    for record in survey.training:
+        for name, volume_cc in record.volumes_cc.items():
+            if volume_cc == 0:
+                names.add(name)
+    return names
+
+
+def _label_with_limits(label: Label, trials: list[Trial], is_landmark: bool) -> Label:
+    confidences = []
+    for trial in trials_with(label.name, trials):
+        confidence = trial.predictions[label.name].confidence
+        if confidence:
+            confidences.append(confidence)
+    if not confidences:
+        return label
+
+    mean = float(np.mean(confidences))
+    deviation = max(float(np.std(confidences)), _MIN_CONFIDENCE_SD)
+    low = max(mean - _LOW_CONFIDENCE_SDS * deviation, 0.0)
+    limits = {"low_confidence": round(low, 3)}
+    if is_landmark:
+        limits["landmark_confidence"] = round(low - _LANDMARK_SLACK, 3)
+    return label.model_copy(update=limits)

@@ -1,4 +1,7 @@
-"""A first pass over the training data: what is there, and who is kept for validation."""
+"""A first pass over the training data.
+
+It finds what is there, which structures to train, and who is kept for validation.
+"""
 
 import hashlib
 from collections import Counter
@@ -7,208 +10,219 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from rich.progress import track
 
-from contour_node.anatomy.body import find_body
-from contour_node.core.geometry import Floats
-from contour_node.core.mask import Mask
-from contour_node.errors import ContourNodeError, HoldError
+from contour_node.errors import ContourNodeError
 from contour_node.structures.aliases import Aliases
-from contour_node.structures.checks import require_right_side
-from contour_node.training.cases import Scan, TrainingCase, spellings
-from contour_node.training.dicom_scans import dicom_scans, plain_dicom_scans
+from contour_node.training.dicom_scans import dicom_scans, uncontoured_dicom_scans
 from contour_node.training.label_map_scans import label_map_scans
 from contour_node.training.nifti_scans import nifti_scans
-from contour_node.training.tissues import TISSUES_FILE, read_tissues
+from contour_node.training.records import Record, read_records
+from contour_node.training.tissues import TISSUES_FILE, Tissues, read_tissues
 
-VALIDATION_SHARE = 0.2
-MIN_DRAWN_SHARE = 0.25
-OUTLIER_FACTOR = 3.0
-
-
-@dataclass(frozen=True)
-class Record:
-    """What is remembered of a scan. Triples run superior, posterior, left."""
-
-    scan: Scan
-    modality: str
-    spacing_mm: Floats
-    body_mm: Floats
-    own_names: dict[str, str]  # by the name for training
-    volumes_cc: dict[str, float]
-    is_label_map: bool
-    is_elsewhere: bool = (
-        False  # another part of the body, where no structure is to be found
-    )
-
-    def read(self, names: list[str]) -> TrainingCase:
-        case = self.scan.read()
-        if self.is_elsewhere:
-            return replace(
-                case, masks=dict.fromkeys(names, Mask.empty(case.volume.geometry))
-            )
-        return replace(
-            case,
-            masks={
-                n: case.masks[own] for n, own in self.own_names.items() if n in names
-            },
-        )
+VALIDATION_SHARE = 0.2  # of the patients
+MIN_DRAWN_SHARE = 0.25  # of the scans must hold a structure, unless it is asked for
+OUTLIER_FACTOR = 3.0  # a volume this far above or below the median is reported
 
 
 @dataclass(frozen=True)
 class Survey:
+    """All that is known about the data before training begins."""
+
     training: list[Record]
     validation: list[Record]
-    structures: list[str]
-    problems: list[str]
+    structures: list[str]  # those that will be trained
+    problems: list[str]  # what was left out, and why
+
+    @property
+    def records(self) -> list[Record]:
+        return self.training + self.validation
+
+    @property
+    def training_with_structures(self) -> list[Record]:
+        return [record for record in self.training if not record.is_blank]
 
     def volumes_cc(self, name: str) -> list[float]:
-        return [cc for record in self.training if (cc := record.volumes_cc.get(name))]
+        """List a structure's volume in each training scan that holds it."""
+        volumes_cc = [record.volumes_cc.get(name) for record in self.training]
+        return [volume_cc for volume_cc in volumes_cc if volume_cc]
 
     def report(self) -> Iterator[str]:
-        records = self.training + self.validation
-        for role, own in (("Training", self.training), ("Validation", self.validation)):
-            patients, blank = (
-                {r.scan.patient for r in own},
-                sum(not any(r.volumes_cc.values()) for r in own),
-            )
-            yield f"{role}: {len(own)} scans of {len(patients)} patients, {blank} blank"
-        for axis, mm in zip(
-            "zyx", np.transpose([r.spacing_mm for r in records]), strict=True
-        ):
-            yield f"Spacing in {axis}: {mm.min():.2f} to {mm.max():.2f} mm"
-        for name in sorted({name for record in records for name in record.own_names}):
-            counts = Counter(
-                r.own_names[name] for r in records if r.volumes_cc.get(name)
-            )
-            spelt = ", ".join(f"{own} ({count})" for own, count in counts.most_common())
-            yield f"{'Train' if name in self.structures else 'Leave'} {name}: {spelt}"
+        """Yield the lines that tell the user what was found."""
+        yield f"Training: {_describe_size(self.training)}"
+        yield f"Validation: {_describe_size(self.validation)}"
+        yield from self._report_spacings()
+        yield from self._report_spellings()
         for name in self.structures:
-            usual = np.median(self.volumes_cc(name))
-            for record in records:
-                if (cc := record.volumes_cc.get(name)) and abs(
-                    np.log(cc / usual)
-                ) > np.log(OUTLIER_FACTOR):
-                    yield f"Outlier: {name} of {record.scan.patient} is {cc / usual:.1f} x usual"
-        yield from (f"Not used: {problem}" for problem in self.problems)
+            yield from self._report_outliers(name)
+        for problem in self.problems:
+            yield f"Not used: {problem}"
+
+    def _report_spacings(self) -> Iterator[str]:
+        spacings_mm = np.array([record.spacing_mm for record in self.records])
+        for axis, letter in enumerate("zyx"):
+            finest_mm = spacings_mm[:, axis].min()
+            coarsest_mm = spacings_mm[:, axis].max()
+            yield f"Spacing in {letter}: {finest_mm:.2f} to {coarsest_mm:.2f} mm"
+
+    def _report_spellings(self) -> Iterator[str]:
+        names: set[str] = set()
+        for record in self.records:
+            names.update(record.spellings)
+
+        for name in sorted(names):
+            decision = "Train" if name in self.structures else "Leave"
+            yield f"{decision} {name}: {_describe_spellings(name, self.records)}"
+
+    def _report_outliers(self, name: str) -> Iterator[str]:
+        usual_cc = np.median(self.volumes_cc(name))
+        for record in self.records:
+            volume_cc = record.volumes_cc.get(name)
+            if not volume_cc:
+                continue
+            ratio = volume_cc / usual_cc
+            if abs(np.log(ratio)) > np.log(OUTLIER_FACTOR):
+                yield f"Outlier: {name} of {record.patient} is {ratio:.1f} x usual"
 
 
 def survey(
     folder: Path, aliases: Aliases, structures: list[str], elsewhere: Path | None
 ) -> Survey:
+    """Read every scan once.
+
+    If no structures are asked for, all that are often drawn are trained. `elsewhere` is
+    a folder of scans that hold none of them.
+    """
     problems: list[str] = []
+    training, validation = _read_both_sets(folder, aliases, problems)
+    _require_separate_patients(training, validation)
+    if not training or not validation:
+        lines = [f"{folder} has fewer than two contoured patients.", *problems]
+        raise ContourNodeError("\n".join(lines))
 
-    tissues = (
-        read_tissues(folder / TISSUES_FILE)
-        if (folder / TISSUES_FILE).exists()
-        else None
-    )
-
-    def records_in(part: Path) -> list[Record]:
-        scans = label_map_scans(part, tissues) if tissues else []
-        scans += nifti_scans(part) or dicom_scans(part, problems)
-        return _records(scans, aliases, problems)
-
-    if (folder / "train").is_dir() and (folder / "validation").is_dir():
-        training, validation = (
-            records_in(folder / "train"),
-            records_in(folder / "validation"),
-        )
-    else:
-        training, validation = _split(records_in(folder))
-    if shared := {r.scan.patient for r in training} & {
-        r.scan.patient for r in validation
-    }:
-        raise ContourNodeError(
-            f"{', '.join(sorted(shared))}: in both train and validation."
-        )
-    if not (training and validation):
-        raise ContourNodeError(
-            "\n".join([f"{folder} has fewer than two contoured patients.", *problems])
-        )
-    chosen = _chosen_structures(training, list(map(aliases.name_for, structures)))
+    asked = [aliases.name_for(name) for name in structures]
+    chosen = _choose_structures(training, asked)
     if elsewhere:
-        others = _records(
-            nifti_scans(elsewhere) or plain_dicom_scans(elsewhere), aliases, problems
-        )
-        absent = dict.fromkeys(chosen, 0.0)
-        training += [
-            replace(r, own_names={}, volumes_cc=absent, is_elsewhere=True)
-            for r in others
-        ]
-    if len({record.modality for record in training + validation}) > 1:
+        training += _read_elsewhere(elsewhere, chosen, aliases, problems)
+
+    modalities = {record.modality for record in training + validation}
+    if len(modalities) > 1:
         raise ContourNodeError("The scans mix CT and MR; a model is for one of them.")
-    return Survey(training, validation, chosen, problems)
-
-
-def _records(scans: list[Scan], aliases: Aliases, problems: list[str]) -> list[Record]:
-    records = []
-    for scan in track(scans, "Reading", transient=True):
-        try:
-            records.append(_record(scan, aliases, problems))
-        except ContourNodeError as error:
-            problems.append(f"{scan.patient}: {error}")
-    return records
-
-
-def _record(scan: Scan, aliases: Aliases, problems: list[str]) -> Record:
-    case = scan.read()
-    if not (body := find_body(case.volume)):
-        raise HoldError("No patient was found in the images.")
-    own_names = spellings(case, aliases)
-    for own in case.masks.keys() - own_names.values():
-        problems.append(
-            f"{scan.patient}: {own}, as another structure is {aliases.name_for(own)} too."
-        )
-    masks = {name: case.masks[own] for name, own in own_names.items()}
-    for name in masks:
-        try:
-            require_right_side(name, masks, body)
-        except HoldError as error:
-            problems.append(f"{scan.patient}: {error}")
-            del own_names[name]
-    grid = body.geometry.crop(body.box)
-    volumes_cc = {name: masks[name].volume_cc for name in own_names}
-    body_mm = np.ptp(grid.corners_lps(0.5), axis=0)[::-1]
-    spacing_mm, is_label_map = grid.upright_spacing_mm, case.label_map is not None
-    return Record(
-        scan,
-        case.volume.modality,
-        spacing_mm,
-        body_mm,
-        own_names,
-        volumes_cc,
-        is_label_map,
+    return Survey(
+        training=training,
+        validation=validation,
+        structures=chosen,
+        problems=problems,
     )
 
 
-def _split(records: list[Record]) -> tuple[list[Record], list[Record]]:
-    """By patient, in an order that does not depend on the files' names."""
-    patients = sorted(
-        {r.scan.patient for r in records},
-        key=lambda p: hashlib.sha256(p.encode()).digest(),
-    )
-    kept = patients[: max(1, round(VALIDATION_SHARE * len(patients)))]
-    return [r for r in records if r.scan.patient not in kept], [
-        r for r in records if r.scan.patient in kept
+def _read_both_sets(
+    folder: Path, aliases: Aliases, problems: list[str]
+) -> tuple[list[Record], list[Record]]:
+    """Return the training set and the validation set."""
+    tissues = None
+    if (folder / TISSUES_FILE).exists():
+        tissues = read_tissues(folder / TISSUES_FILE)
+
+    training_folder = folder / "train"
+    validation_folder = folder / "validation"
+    if training_folder.is_dir() and validation_folder.is_dir():
+        training = _read_folder(training_folder, tissues, aliases, problems)
+        validation = _read_folder(validation_folder, tissues, aliases, problems)
+        return training, validation
+
+    records = _read_folder(folder, tissues, aliases, problems)
+    return _split_by_patient(records)
+
+
+def _read_folder(
+    folder: Path, tissues: Tissues | None, aliases: Aliases, problems: list[str]
+) -> list[Record]:
+    scans = []
+    if tissues:
+        scans += label_map_scans(folder, tissues)
+    scans += nifti_scans(folder) or dicom_scans(folder, problems)
+    return read_records(scans, aliases, problems)
+
+
+def _read_elsewhere(
+    folder: Path, structures: list[str], aliases: Aliases, problems: list[str]
+) -> list[Record]:
+    """Read scans of other parts of the body, in which every structure is absent."""
+    scans = nifti_scans(folder) or uncontoured_dicom_scans(folder)
+    all_absent = dict.fromkeys(structures, 0.0)
+    return [
+        replace(record, spellings={}, volumes_cc=all_absent, is_elsewhere=True)
+        for record in read_records(scans, aliases, problems)
     ]
 
 
-def _chosen_structures(training: list[Record], asked: list[str]) -> list[str]:
-    counts = Counter(
-        name for record in training for name, cc in record.volumes_cc.items() if cc
-    )
-    if unknown := set(asked) - set(counts):
-        raise ContourNodeError(
-            f"No training patient has {', '.join(unknown)}; they have {', '.join(counts)}."
-        )
-    common = [
-        n
-        for n, count in counts.items()
-        if count >= MIN_DRAWN_SHARE * len(training) and n != "Body"
-    ]
-    if not (asked or common):
+def _split_by_patient(records: list[Record]) -> tuple[list[Record], list[Record]]:
+    """Keep some patients for validation, whatever order the files' names give them."""
+    patients = sorted(_patients_of(records), key=_digest)
+    count = max(1, round(VALIDATION_SHARE * len(patients)))
+    kept = patients[:count]
+    training = [record for record in records if record.patient not in kept]
+    validation = [record for record in records if record.patient in kept]
+    return training, validation
+
+
+def _digest(patient: str) -> bytes:
+    return hashlib.sha256(patient.encode()).digest()
+
+
+def _patients_of(records: list[Record]) -> set[str]:
+    return {record.patient for record in records}
+
+
+def _require_separate_patients(
+    training: list[Record], validation: list[Record]
+) -> None:
+    shared = _patients_of(training) & _patients_of(validation)
+    if shared:
+        patients = ", ".join(sorted(shared))
+        raise ContourNodeError(f"{patients}: in both train and validation.")
+
+
+def _choose_structures(training: list[Record], asked: list[str]) -> list[str]:
+    scan_counts: Counter[str] = Counter()
+    for record in training:
+        for name, volume_cc in record.volumes_cc.items():
+            if volume_cc:
+                scan_counts[name] += 1
+
+    unknown = set(asked) - set(scan_counts)
+    if unknown:
+        lacking = ", ".join(sorted(unknown))
+        drawn = ", ".join(scan_counts)
+        raise ContourNodeError(f"No training patient has {lacking}; they have {drawn}.")
+    if asked:
+        return sorted(set(asked))
+
+    enough = MIN_DRAWN_SHARE * len(training)
+    common = {name for name, count in scan_counts.items() if count >= enough}
+    common.discard("Body")  # it is found without a model
+    if not common:
         raise ContourNodeError(
             "No structure is drawn in a quarter of the patients: give --structure."
         )
-    return sorted(set(asked or common))
+    return sorted(common)
+
+
+def _describe_size(records: list[Record]) -> str:
+    scans = len(records)
+    patients = len(_patients_of(records))
+    blank = sum(1 for record in records if record.is_blank)
+    return f"{scans} scans of {patients} patients, {blank} blank"
+
+
+def _describe_spellings(name: str, records: list[Record]) -> str:
+    """Say how often a structure is spelt in each way, as in "Retto (2), RECTUM (1)"."""
+    counts: Counter[str] = Counter()
+    for record in records:
+        if record.volumes_cc.get(name):
+            counts[record.spellings[name]] += 1
+
+    parts = []
+    for spelling, count in counts.most_common():
+        parts.append(f"{spelling} ({count})")
+    return ", ".join(parts)

@@ -1,4 +1,7 @@
-"""`tissues.ini`: what the values of a folder's label maps mean, and how bright each may be."""
+"""Reading `tissues.ini`.
+
+It says what the values in a folder's label maps mean, and how bright each may be.
+"""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +16,12 @@ from contour_node.core.geometry import Floats
 from contour_node.errors import ConfigError
 
 TISSUES_FILE = "tissues.ini"
+AIR_LABEL = 0
+
+_AIR_ROW = 0
+_LABEL = re.compile(r"0*[1-9]\d{0,5}")  # from 1 to 999999
 _NUMBER = r"(\d*\.?\d+)"
+_RANGE = re.compile(rf"{_NUMBER}\s*to\s*{_NUMBER}")
 
 
 class _TissueKeys(Keys):
@@ -24,81 +32,120 @@ class _TissueKeys(Keys):
 
 @dataclass(frozen=True)
 class Tissues:
-    """Arrays have a row for each tissue, after one for air."""
+    """What the file says. Each array has a row for air, then one for each tissue."""
 
-    structures: dict[str, list[int]]
+    structures: dict[str, list[int]]  # the labels that each structure is made of
     row_of_label: dict[int, int]
-    brightness: dict[str, Floats]  # by contrast: the lowest and the highest
-    texture: Floats
+    brightness: dict[str, Floats]  # by contrast; a row has the lowest and the highest
+    texture: Floats  # how uneven a tissue is, as a share of its brightness
     has_lesions: np.ndarray
 
 
 def read_tissues(path: Path) -> Tissues:
+    """Read the file, and report all of its mistakes at once."""
     mistakes: list[str] = []
-    tissues, structures, rows = [], dict[str, list[int]](), {0: 0}
-    for section in (sections := read_sections(path, mistakes)):
-        for key in section.values:
-            if section.kind == "structures" or key.lower() == "labels":
-                section.refuse_hidden_item(key, str.isdecimal)
+    sections = read_sections(path, mistakes)
+
+    structures: dict[str, list[int]] = {}
+    tissues: list[_TissueKeys] = []
+    row_of_label = {AIR_LABEL: _AIR_ROW}
+    for section in sections:
+        _refuse_hidden_labels(section)
         if section.kind == "structures":
-            structures |= {
-                name: _labels(section, name, v) for name, v in section.values.items()
-            }
-        elif section.kind != "tissue":
-            section.complain(
-                "", f"unknown; {suggest(section.kind, ['tissue', 'structures'])}"
-            )
-        elif keys := read_keys(section, _TissueKeys):
-            tissues.append(keys)
-            for label in _labels(section, "labels", keys.labels):
-                if rows.setdefault(label, len(tissues)) != len(tissues):
-                    section.complain(
-                        "labels", f"{label} is in another tissue too; keep one."
-                    )
-    brightness = _brightness(
-        [section for section in sections if section.kind == "tissue"]
-    )
-    if not (structures and brightness):
+            for name, text in section.values.items():
+                structures[name] = _read_labels(section, name, text)
+        elif section.kind == "tissue":
+            _add_tissue(section, tissues, row_of_label)
+        else:
+            suggestion = suggest(section.kind, ["tissue", "structures"])
+            section.complain("", f"unknown; {suggestion}")
+
+    tissue_sections = [section for section in sections if section.kind == "tissue"]
+    brightness = _read_brightness(tissue_sections)
+    if not structures or not brightness:
         mistakes.append(
             f"{path}: it needs [structures], and a [tissue:NAME] with a brightness."
         )
-    for name, labels in structures.items():
-        if not mistakes and (unknown := set(labels) - set(rows)):
-            mistakes.append(
-                f"{path}: [structures] {name}: {min(unknown)} is in no tissue."
-            )
     if mistakes:
         raise ConfigError(mistakes)
-    texture = np.array([0, *(keys.texture for keys in tissues)])
-    has_lesions = np.array([False, *(keys.lesions for keys in tissues)])
-    return Tissues(structures, rows, brightness, texture, has_lesions)
+    _require_known_labels(structures, row_of_label, path)
+
+    textures = [tissue.texture for tissue in tissues]
+    lesions = [tissue.lesions for tissue in tissues]
+    return Tissues(
+        structures=structures,
+        row_of_label=row_of_label,
+        brightness=brightness,
+        texture=np.array([0, *textures]),
+        has_lesions=np.array([False, *lesions]),
+    )
 
 
-def _labels(section: Section, key: str, text: str) -> list[int]:
+def _refuse_hidden_labels(section: Section) -> None:
+    """Complain of labels behind a semicolon, which would be lost as a comment."""
+    for key in section.values:
+        if section.kind == "structures" or key.lower() == "labels":
+            section.refuse_hidden_item(key, str.isdecimal)
+
+
+def _add_tissue(
+    section: Section, tissues: list[_TissueKeys], row_of_label: dict[int, int]
+) -> None:
+    tissue = read_keys(section, _TissueKeys)
+    if tissue is None:
+        return
+    tissues.append(tissue)
+    row = len(tissues)  # air has the row before the first tissue
+    for label in _read_labels(section, "labels", tissue.labels):
+        if label not in row_of_label:
+            row_of_label[label] = row
+        elif row_of_label[label] != row:
+            section.complain("labels", f"{label} is in another tissue too; keep one.")
+
+
+def _read_labels(section: Section, key: str, text: str) -> list[int]:
     items = split_list(text)
-    if items and all(re.fullmatch(r"0*[1-9]\d{0,5}", item) for item in items):
-        return list(map(int, items))
+    are_labels = all(_LABEL.fullmatch(item) for item in items)
+    if items and are_labels:
+        return [int(item) for item in items]
     section.complain(
         key, "give whole numbers above 0, with commas between them; 0 is air."
     )
     return []
 
 
-def _brightness(sections: list[Section]) -> dict[str, Floats]:
-    typed = [
-        {name.upper(): text for name, text in s.dotted("brightness").items()}
-        for s in sections
-    ]
-    ranges = {name: np.zeros((len(sections) + 1, 2)) for own in typed for name in own}
-    for row, (section, own) in enumerate(zip(sections, typed, strict=True), start=1):
+def _read_brightness(sections: list[Section]) -> dict[str, Floats]:
+    """Make a table for each contrast. If one tissue names a contrast, all must."""
+    rows = len(sections) + 1
+    tables = {}
+    for section in sections:
+        for contrast in _typed_ranges(section):
+            tables[contrast] = np.zeros((rows, 2))
+
+    for row, section in enumerate(sections, start=1):
         section.allow_prefixes("brightness")
-        for name, table in ranges.items():
-            if ends := re.fullmatch(
-                rf"{_NUMBER}\s*to\s*{_NUMBER}", own.get(name, "").lower()
-            ):
-                table[row] = sorted(map(float, ends.groups()))
+        typed = _typed_ranges(section)
+        for contrast, table in tables.items():
+            ends = _RANGE.fullmatch(typed.get(contrast, ""))
+            if ends:
+                table[row] = sorted(float(end) for end in ends.groups())
             else:
-                section.complain(
-                    f"brightness.{name}", "give a range, such as 0.5 to 0.8."
-                )
-    return ranges
+                key = f"brightness.{contrast}"
+                section.complain(key, "give a range, such as 0.5 to 0.8.")
+    return tables
+
+
+def _typed_ranges(section: Section) -> dict[str, str]:
+    """Return the text of each `brightness.NAME` key, by the name in capitals."""
+    typed = section.dotted("brightness")
+    return {contrast.upper(): text.lower() for contrast, text in typed.items()}
+
+
+def _require_known_labels(
+    structures: dict[str, list[int]], row_of_label: dict[int, int], path: Path
+) -> None:
+    for name, labels in structures.items():
+        unknown = set(labels) - set(row_of_label)
+        if unknown:
+            mistake = f"{path}: [structures] {name}: {min(unknown)} is in no tissue."
+            raise ConfigError([mistake])

@@ -15,7 +15,8 @@ from contour_node.network.dimse.stand_in import StandIn
 from contour_node.nifti.writer import write_nifti
 from contour_node.structures.aliases import Aliases
 from contour_node.training.dicom_scans import dicom_scans
-from contour_node.training.loop import Trainer, masked_loss
+from contour_node.training.loop import Trainer
+from contour_node.training.loss import masked_loss
 from contour_node.training.patches import PatchSampler
 from contour_node.training.plan import ModelOptions, plan_model
 from contour_node.training.sources import prepare_source
@@ -136,8 +137,8 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
     edit(tmp_path / "7/rs.dcm", ApprovalStatus="UNAPPROVED")
     (tmp_path / "8/0005.dcm").unlink()
     found = survey(tmp_path, Aliases(), [], None)
-    assert not {r.scan.patient for r in found.training} & {
-        r.scan.patient for r in found.validation
+    assert not {r.patient for r in found.training} & {
+        r.patient for r in found.validation
     }
     assert (len(found.training + found.validation), found.structures) == (7, ["Rectum"])
     report = "\n".join(found.report())
