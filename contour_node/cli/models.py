@@ -144,7 +144,7 @@ def remove(name: str, config: OptionalConfig = None) -> None:
         raise ContourNodeError(f"{name} is bundled with contour-node, so it stays.")
     for route in settings.routes:
         template = settings.find_template(route.keys.template)
-        if not isinstance(template, str) and name in settings.models.needed_by(
+        if template is not None and name in settings.models.needed_by(
             template.model_names
         ):
             raise ContourNodeError(

@@ -12,10 +12,10 @@ from contour_node.errors import ContourNodeError
 
 
 def _title(text: str | None) -> str | None:
-    from contour_node.config.sections import ae_title
+    from contour_node.config.values import checked_ae_title
 
     try:
-        return text and ae_title(text)
+        return text and checked_ae_title(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
 

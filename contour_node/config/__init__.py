@@ -1,1 +1,1 @@
-"""INI files to typed settings, templates and routes."""
+"""Reading a site's INI files into typed settings, templates and routes."""

@@ -1,51 +1,88 @@
-"""Refusing a list whose comment reads like one more item, as in `destinations = tps ; pacs`."""
+"""Refusing a list whose comment reads like one more item.
+
+In `destinations = tps ; pacs` the semicolon starts a comment, so the PACS would get
+nothing. A comment such as `; the planning system` must still be allowed. Each list
+therefore has a test of whether a text looks like one of its items.
+"""
 
 import difflib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import get_args
 
-from contour_node.config.ini import Section
+from contour_node.config.ini import IsItem, Section, prefix_of
+from contour_node.core.modality import Modality
 from contour_node.structures.nomenclature import Check
 
-IsItem = Callable[[str], object]
-
+# One word that is in capitals, or that holds a digit or an underscore.
 _AE_TITLE = re.compile(r"[A-Z][A-Z0-9_-]*|\w*[\d_]\w*")
-_ADDRESS = re.compile(r"[\w-]+([.:/]+[\w-]+)+|::1|localhost")
-_PATTERN = re.compile(r"\S+|.*\*.*")
+_HOST = re.compile(r"[\w-]+([.:/]+[\w-]+)+|::1|localhost")
+_EMAIL_ADDRESS = re.compile(r"\S+@\S+")
 _ONE_WORD = re.compile(r"\S+")
+_ONE_WORD_OR_WILDCARD = re.compile(r"\S+|.*\*.*")
+
+_MIN_SIMILARITY = 0.75  # so that a choice with a slip of the finger counts too
 
 
 def check_comments(
-    sections: list[Section], destinations: Collection[str], templates: Collection[str]
+    sections: list[Section],
+    destination_names: Collection[str],
+    template_names: Collection[str],
 ) -> None:
-    titles = {section.plain().get("ae_title", "").lower() for section in sections}
+    """Complain of each list in these sections that seems to go on in its comment."""
+    is_ae_title = _is_like_an_ae_title(sections)
+    modality_names = [modality.lower() for modality in Modality]
 
-    def is_title(text: str) -> bool:
-        return text.lower() in titles or bool(_AE_TITLE.fullmatch(text))
-
-    # By the kind of section, and the key or its prefix.
-    lists: dict[tuple[str, str], IsItem] = {
-        ("node", "templates"): lambda text: text.lower().endswith(".ini"),
-        ("source", "host"): _ADDRESS.fullmatch,
-        ("route", "called_ae"): is_title,
-        ("route", "calling_ae"): is_title,
-        ("route", "modality"): _is_like(["ct", "mr"]),
-        ("route", "match"): _PATTERN.fullmatch,
-        ("route", "destinations"): _is_like(destinations),
-        ("template", "extends"): _is_like(templates),
+    # The test for each list, by the kind of section and the key or its prefix.
+    item_tests: dict[tuple[str, str], IsItem] = {
+        ("node", "templates"): _is_ini_file,
+        ("source", "host"): _HOST.fullmatch,
+        ("route", "called_ae"): is_ae_title,
+        ("route", "calling_ae"): is_ae_title,
+        ("route", "modality"): _is_like(modality_names),
+        ("route", "match"): _ONE_WORD_OR_WILDCARD.fullmatch,
+        ("route", "destinations"): _is_like(destination_names),
+        ("template", "extends"): _is_like(template_names),
         ("template", "skip_checks"): _is_like(get_args(Check)),
-        ("alerts", "email_to"): re.compile(r"\S+@\S+").fullmatch,
+        ("alerts", "email_to"): _EMAIL_ADDRESS.fullmatch,
     }
     for section in sections:
         for key in section.values:
-            prefix = key.partition(".")[0].strip().lower()
+            kind_and_key = (section.kind, prefix_of(key))
             if section.kind == "aliases":
                 section.refuse_hidden_item(key, _ONE_WORD.fullmatch)
-            elif is_item := lists.get((section.kind, prefix)):
-                section.refuse_hidden_item(key, is_item)
+            elif kind_and_key in item_tests:
+                section.refuse_hidden_item(key, item_tests[kind_and_key])
+
+
+def _is_ini_file(text: str) -> bool:
+    return text.lower().endswith(".ini")
+
+
+def _is_like_an_ae_title(sections: list[Section]) -> IsItem:
+    """Make a test for an AE title of these sections, or a text that looks like one."""
+    known_titles = set()
+    for section in sections:
+        title = section.plain().get("ae_title", "")
+        known_titles.add(title.lower())
+
+    def is_item(text: str) -> bool:
+        if text.lower() in known_titles:
+            return True
+        return _AE_TITLE.fullmatch(text) is not None
+
+    return is_item
 
 
 def _is_like(choices: Collection[str]) -> IsItem:
-    """A slip of the finger counts too."""
-    return lambda text: difflib.get_close_matches(text.lower(), choices, cutoff=0.75)
+    """Make a test for a text that is one of the choices, or nearly so."""
+
+    def is_item(text: str) -> bool:
+        close_matches = difflib.get_close_matches(
+            text.lower(),
+            choices,
+            cutoff=_MIN_SIMILARITY,
+        )
+        return bool(close_matches)
+
+    return is_item

@@ -1,43 +1,36 @@
-"""Mistakes that show only when one section is held against another."""
-
-from __future__ import annotations
+"""Finding the mistakes that show only when one section is held against another."""
 
 import ipaddress
-from typing import TYPE_CHECKING
 
 from contour_node.config.ini import Section, split_list, suggest
-from contour_node.config.templates import label_problems, missing_models
-from contour_node.dicom.dialect import Dialect
+from contour_node.config.settings import Settings
+from contour_node.config.templates import label_problems, missing_model_problem
+from contour_node.core.modality import Modality
 from contour_node.templates.template import Template
 
-if TYPE_CHECKING:
-    from contour_node.config.settings import Settings
+_TLS_FILE_KEYS = ("tls_certificate", "tls_key", "tls_ca")
 
 
 def check_access(
-    settings: Settings, node: Section, console: Section, has_sources: bool
+    settings: Settings,
+    node_section: Section,
+    console_section: Section,
+    has_sources: bool,
 ) -> None:
-    keys = settings.node
-    if not has_sources and not is_loopback(keys.bind):
-        node.complain(
-            "bind", "other machines could connect, so list them: add a [source:NAME]."
+    """Check who can reach the node and its console, and by what means."""
+    if not has_sources and not is_loopback(settings.node.bind):
+        node_section.complain(
+            "bind",
+            "other machines could connect, so list them: add a [source:NAME].",
         )
-    if not (is_loopback(settings.console.bind) or settings.console.https_proxy):
-        console.complain(
-            "bind", "logins would cross the network in the clear; see https_proxy."
+    console = settings.console
+    if not is_loopback(console.bind) and not console.https_proxy:
+        console_section.complain(
+            "bind",
+            "logins would cross the network in the clear; see https_proxy.",
         )
-    contouring = [
-        keys.ae_title,
-        *(title for r in settings.routes for title in r.keys.called_ae),
-    ]
-    if (keys.feedback_ae or "").upper() in map(str.upper, contouring):
-        node.complain(
-            "feedback_ae", "images sent to it are dropped; give it its own title."
-        )
-    if keys.tls or any(each.keys.tls for each in settings.destinations.values()):
-        for key in ("tls_certificate", "tls_key", "tls_ca"):
-            if getattr(keys, key) is None:
-                node.complain(key, f"TLS needs this; add `{key} = FILE`.")
+    _check_feedback_title(node_section, settings)
+    _check_tls_files(node_section, settings)
 
 
 def is_loopback(host: str) -> bool:
@@ -48,59 +41,137 @@ def is_loopback(host: str) -> bool:
 
 
 def check_route(
-    section: Section, settings: Settings, destinations: list[Section], to_serve: bool
+    section: Section,
+    settings: Settings,
+    destination_sections: dict[str, Section],
+    to_serve: bool,
 ) -> None:
-    """From the text as typed, so that a mistake in another key hides none of these."""
-    given, by_name = section.plain(), {each.name: each for each in destinations}
-    names = split_list(given.get("destinations", "").lower())
-    for name in names:
-        if name not in by_name:
-            section.complain(
-                "destinations", f"no [destination:{name}]; {suggest(name, by_name)}"
-            )
-        elif names.count(name) > 1:
-            section.complain("destinations", f"{name} is listed twice; keep one.")
-    if (
-        not to_serve or "template" not in given
-    ):  # its model may be about to be installed
+    """Check a route against its destinations and its template.
+
+    This reads the text as it was typed, so that a mistake in another key of the route
+    hides none of these.
+    """
+    typed = section.plain()
+    destination_list = typed.get("destinations", "")
+    destination_names = split_list(destination_list.lower())
+    _check_destination_names(section, destination_names, destination_sections)
+
+    if not to_serve:
+        return  # the template's model may be about to be installed
+    if "template" not in typed:
         return
-    template = settings.find_template(given["template"].lower())
-    if isinstance(template, str):
-        section.complain("template", template)
+    template_name = typed["template"].lower()
+    template = settings.find_template(template_name)
+    if template is None:
+        section.complain("template", settings.unknown_template_problem(template_name))
         return
-    section.mistakes.extend(label_problems(template, settings.models))
-    if problem := missing_models(template, settings.models):
-        section.complain("template", problem)
-    modalities = {"CT", "MR"} & set(split_list(given.get("modality", "").upper()))
-    if template.modality and modalities - {template.modality}:
-        section.complain(
-            "modality", f"{template.name} is for {template.modality}; name only that."
+
+    _check_models(section, template, settings)
+    _check_modality(section, template)
+    for name in destination_names:
+        if name in settings.destinations:
+            _check_renames(destination_sections[name], template, settings)
+
+
+def _check_feedback_title(node_section: Section, settings: Settings) -> None:
+    feedback_title = settings.node.feedback_ae
+    if feedback_title is None:
+        return
+    if feedback_title.upper() in settings.contouring_titles:
+        node_section.complain(
+            "feedback_ae",
+            "images sent to it are dropped; give it its own title.",
         )
-    for name in set(names) & set(settings.destinations):
-        _check_renames(
-            by_name[name], settings.destinations[name].dialect, template, settings
+
+
+def _check_tls_files(node_section: Section, settings: Settings) -> None:
+    destinations = settings.destinations.values()
+    sends_with_tls = any(destination.keys.tls for destination in destinations)
+    if not settings.node.tls and not sends_with_tls:
+        return
+    for key in _TLS_FILE_KEYS:
+        if getattr(settings.node, key) is None:
+            node_section.complain(key, f"TLS needs this; add `{key} = FILE`.")
+
+
+def _check_destination_names(
+    route_section: Section,
+    names: list[str],
+    destination_sections: dict[str, Section],
+) -> None:
+    for name in names:
+        if name not in destination_sections:
+            hint = suggest(name, destination_sections)
+            route_section.complain("destinations", f"no [destination:{name}]; {hint}")
+        elif names.count(name) > 1:
+            route_section.complain("destinations", f"{name} is listed twice; keep one.")
+
+
+def _check_models(
+    route_section: Section,
+    template: Template,
+    settings: Settings,
+) -> None:
+    route_section.mistakes.extend(label_problems(template, settings.models))
+    problem = missing_model_problem(template, settings.models)
+    if problem:
+        route_section.complain("template", problem)
+
+
+def _check_modality(route_section: Section, template: Template) -> None:
+    """Complain if the route names a modality that its template cannot contour."""
+    if not template.modality:
+        return
+    modality_list = route_section.plain().get("modality", "")
+    listed = split_list(modality_list.upper())
+    other_modalities = set(Modality) - {template.modality}
+    if other_modalities.intersection(listed):
+        route_section.complain(
+            "modality",
+            f"{template.name} is for {template.modality}; name only that.",
         )
 
 
 def _check_renames(
-    section: Section, dialect: Dialect, template: Template, settings: Settings
+    destination_section: Section,
+    template: Template,
+    settings: Settings,
 ) -> None:
-    found = [settings.find_template(route.keys.template) for route in settings.routes]
-    every = [
-        *settings.templates.values(),
-        *(t for t in found if isinstance(t, Template)),
-        template,
-    ]
-    known = {entry.name.lower(): entry.name for each in every for entry in each.sent}
-    sent_as = [dialect.name_for(entry.name).lower() for entry in template.sent]
-    for ours, theirs in section.dotted("rename").items():
-        if ours.lower() not in known:
-            hint = suggest(ours, known.values())
-            section.complain(
-                f"rename.{ours}", f"no template has this structure; {hint}"
+    """Check that each renamed structure exists, and that no two get the same name."""
+    known_names = _names_of_all_structures(settings, template)
+    dialect = settings.destinations[destination_section.name].dialect
+    sent_names = []
+    for entry in template.sent:
+        sent_names.append(dialect.name_for(entry.name).lower())
+
+    for our_name, their_name in destination_section.dotted("rename").items():
+        key = f"rename.{our_name}"
+        if our_name.lower() not in known_names:
+            hint = suggest(our_name, known_names.values())
+            destination_section.complain(key, f"no template has this structure; {hint}")
+        elif sent_names.count(their_name.lower()) > 1:
+            destination_section.complain(
+                key,
+                f"{template.name} would have two {their_name}; choose another name.",
             )
-        elif sent_as.count(theirs.lower()) > 1:
-            section.complain(
-                f"rename.{ours}",
-                f"{template.name} would have two {theirs}; choose another name.",
-            )
+
+
+def _names_of_all_structures(
+    settings: Settings,
+    route_template: Template,
+) -> dict[str, str]:
+    """The name of each structure that any template sends, by its lower-case form."""
+    templates = list(settings.templates.values())
+    # A route may also name a model as its template.
+    for route in settings.routes:
+        template = settings.find_template(route.keys.template)
+        if template is not None:
+            templates.append(template)
+    # The route that is being checked is not among those if it has another mistake.
+    templates.append(route_template)
+
+    names = {}
+    for template in templates:
+        for entry in template.sent:
+            names[entry.name.lower()] = entry.name
+    return names

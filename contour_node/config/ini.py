@@ -10,163 +10,263 @@ from pathlib import Path
 from contour_node.errors import ConfigError
 
 MAX_FILE_BYTES = 1_000_000
-_COMMENT = re.compile(r"(?:^|\s)(?:;|# )")
+
+_MAX_CHOICES_SHOWN = 30
+_QUOTES = ('"', "'")
+# A # needs a space after it, since it also begins a colour such as #ff8000.
+_COMMENT_SIGN = re.compile(r"(?:^|\s)(?:;|# )")
 
 Texts = dict[str, str]  # what INI files held when they were read, by absolute path
+IsItem = Callable[[str], object]  # true if a text could be an item of some list
 
 
 @dataclass(frozen=True)
 class Section:
-    """`[kind:name]`, both in lower case. Keys are as typed."""
+    """One `[kind:name]` of an INI file, with its values as text.
+
+    The kind and the name are in lower case. The keys are as they were typed.
+    """
 
     file: Path
     kind: str
     name: str
     values: dict[str, str]
-    mistakes: list[str] = field(repr=False)  # shared by all that is read together
+    # All sections that are read together share this list, so that a user is told of
+    # every mistake at once.
+    mistakes: list[str] = field(repr=False)
     comments: dict[str, str] = field(default_factory=dict)  # what follows each value
-
-    def complain(self, key: str, problem: str) -> None:
-        self.mistakes.append(self.wording(key, problem))
 
     @property
     def location(self) -> str:
-        """The file and the header, with which each message about it begins."""
+        """The file and the header, with which each message about the section begins."""
         if self.name:
             return f"{self.file}: [{self.kind}:{self.name}]"
         return f"{self.file}: [{self.kind}]"
 
-    def wording(self, key: str, problem: str) -> str:
+    def complain(self, key: str, problem: str) -> None:
+        """Note a mistake in a key or, if the key is empty, in the whole section."""
         if key:
-            return f"{self.location} {key}: {problem}"
-        return f"{self.location}: {problem}"
+            self.mistakes.append(f"{self.location} {key}: {problem}")
+        else:
+            self.mistakes.append(f"{self.location}: {problem}")
 
-    def refuse_hidden_item(self, key: str, is_item: Callable[[str], object]) -> None:
-        """People also separate a list with semicolons, and the rest of it would be lost."""
+    def plain(self) -> dict[str, str]:
+        """The values whose keys have no dot, by key in lower case."""
+        values = {}
+        for key, value in self.values.items():
+            if "." not in key:
+                values[key.lower()] = value
+        return values
+
+    def dotted(self, *prefixes: str) -> dict[str, str]:
+        """The values whose keys have one of these prefixes, by the rest of the key.
+
+        With the prefix `match`, the key `match.Modality` comes back as `Modality`.
+        """
+        values = {}
+        for key, value in self.values.items():
+            if "." in key and prefix_of(key) in prefixes:
+                _, _, rest = key.partition(".")
+                values[rest.strip()] = value
+        return values
+
+    def allow_prefixes(self, *prefixes: str) -> None:
+        """Complain of each key that has a dot, and none of these prefixes."""
+        for key in self.values:
+            if "." in key and prefix_of(key) not in prefixes:
+                _, _, rest = key.partition(".")
+                choices = [f"{prefix}.{rest}" for prefix in prefixes]
+                self.complain(key, f"unknown key; {suggest(key, choices)}")
+
+    def refuse_hidden_item(self, key: str, is_item: IsItem) -> None:
+        """Complain if a list seems to go on after a semicolon, or in its comment.
+
+        People also separate items with semicolons, and the rest of such a list would
+        be lost without a word.
+        """
         value = self.values[key]
-        listed = split_list(value.lower())
-        for rest in (*value.split(";")[1:], self.comments.get(key, "")):
-            first = _unquoted(re.split(r"[,;#]", rest)[0].strip())
-            if first and first.lower() not in listed and is_item(first):
+        listed_items = split_list(value.lower())
+        _, *after_semicolons = value.split(";")
+        comment = self.comments.get(key, "")
+
+        for text in (*after_semicolons, comment):
+            item = _first_item(text)
+            if not item or item.lower() in listed_items:
+                continue
+            if is_item(item):
                 self.complain(
                     key,
-                    f"is {first!r} part of the list, or a comment? Separate items with commas, "
-                    "and put a comment like this on a line of its own.",
+                    f"is {item!r} part of the list, or a comment? Separate items with "
+                    "commas, and put a comment like this on a line of its own.",
                 )
                 return
 
-    def plain(self) -> dict[str, str]:
-        return {
-            key.lower(): value for key, value in self.values.items() if "." not in key
-        }
-
-    def dotted(self, *prefixes: str) -> dict[str, str]:
-        """`match.Modality` comes back as `Modality`."""
-        split = [(key.partition("."), value) for key, value in self.values.items()]
-        return {
-            rest.strip(): value
-            for (prefix, dot, rest), value in split
-            if dot and prefix.strip().lower() in prefixes
-        }
-
-    def allow_prefixes(self, *prefixes: str) -> None:
-        for key in self.values:
-            prefix, dot, rest = key.partition(".")
-            if dot and prefix.strip().lower() not in prefixes:
-                choices = [f"{known}.{rest}" for known in prefixes]
-                self.complain(key, f"unknown key; {suggest(key, choices)}")
-
 
 def read_sections(
-    path: Path, mistakes: list[str], texts: Texts | None = None
+    path: Path,
+    mistakes: list[str],
+    texts: Texts | None = None,
 ) -> list[Section]:
-    """A file that is in `texts` is taken from there, and any other is added to them."""
-    texts = {} if texts is None else texts
-    location = str(path.absolute())
-    if location not in texts:
-        texts[location] = _read_text(path)
-    parser = configparser.ConfigParser(interpolation=None, default_section="")
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
-    try:
-        parser.read_file(map(_tidied, texts[location].split("\n")), source=str(path))
-    except configparser.MissingSectionHeaderError as error:
-        raise ConfigError(
-            [f"{path}, line {error.lineno}: put a [section] above this."]
-        ) from error
-    except configparser.ParsingError as error:
-        mistakes += [
-            f"{path}, line {number}: expected `key = value` or `[section]`, found {line}"
-            for number, line in error.errors
-        ]
-    except (
-        configparser.DuplicateSectionError,
-        configparser.DuplicateOptionError,
-    ) as error:
-        what = f"[{error.section}] {getattr(error, 'option', '')}".strip()
-        raise ConfigError(
-            [f"{path}, line {error.lineno}: {what}: given twice; keep one."]
-        ) from error
+    """Read the sections of a file, and add what is wrong in it to `mistakes`.
+
+    A file that is in `texts` is taken from there, and any other is added to them.
+    A mistake that makes it impossible to read on raises ConfigError.
+    """
+    if texts is None:
+        texts = {}
+    absolute_path = str(path.absolute())
+    if absolute_path not in texts:
+        texts[absolute_path] = _read_text(path)
+    parser = _parse(texts[absolute_path], path, mistakes)
+
+    # The parser has refused exact repeats, but not those that differ in case or spaces.
     sections: dict[tuple[str, str], Section] = {}
     for header in parser.sections():
-        kind, _, name = (part.strip() for part in header.lower().partition(":"))
-        parts = {key: _split_comment(text) for key, text in parser[header].items()}
-        values = {key: _unquoted(value) for key, (value, _) in parts.items()}
-        comments = {key: comment for key, (_, comment) in parts.items()}
-        section = Section(path, kind, name, values, mistakes, comments)
-        if sections.setdefault((kind, name), section) is not section:
+        section = _section_from(parser[header], path, mistakes)
+        kind_and_name = (section.kind, section.name)
+        if kind_and_name in sections:
             section.complain("", "given twice; keep one.")
-        seen: dict[str, str] = {}
-        for key in values:
-            if seen.setdefault(key.lower().replace(" ", ""), key) != key:
-                section.complain(key, "given twice; keep one.")
+        else:
+            sections[kind_and_name] = section
+        _refuse_repeated_keys(section)
     return list(sections.values())
 
 
+def prefix_of(key: str) -> str:
+    """What stands before a key's first dot, or else the whole key, in lower case."""
+    prefix, _, _ = key.partition(".")
+    return prefix.strip().lower()
+
+
 def split_list(text: str) -> list[str]:
-    return [item for part in text.split(",") if (item := _unquoted(part.strip()))]
+    """The items between the commas, without quotes. Empty ones are left out."""
+    items = [_unquoted(part.strip()) for part in text.split(",")]
+    return [item for item in items if item]
 
 
 def suggest(typed: str, choices: Iterable[str]) -> str:
-    by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(typed.lower(), by_lower, n=1):
-        return f"did you mean {by_lower[close[0]]}?"
-    if not by_lower:
+    """End a message about an unknown word with the closest choice, or with a list."""
+    spellings = {choice.lower(): choice for choice in choices}
+    if not spellings:
         return "there is none to choose from here."
-    return f"choose from {', '.join(list(by_lower.values())[:30])}{', ...' * (len(by_lower) > 30)}."
+
+    close_matches = difflib.get_close_matches(typed.lower(), spellings, n=1)
+    if close_matches:
+        closest = spellings[close_matches[0]]
+        return f"did you mean {closest}?"
+
+    shown = list(spellings.values())
+    if len(shown) > _MAX_CHOICES_SHOWN:
+        shown = [*shown[:_MAX_CHOICES_SHOWN], "..."]
+    return f"choose from {', '.join(shown)}."
 
 
 def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise ConfigError(
-                [f"{path}: larger than {MAX_FILE_BYTES} bytes, so not an INI file."]
-            )
+            mistake = f"{path}: larger than {MAX_FILE_BYTES} bytes, so not an INI file."
+            raise ConfigError([mistake])
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ConfigError(
-            [f"{path}: this is not UTF-8 text; save it as UTF-8."]
-        ) from error
+        mistake = f"{path}: this is not UTF-8 text; save it as UTF-8."
+        raise ConfigError([mistake]) from error
     except OSError as error:
-        raise ConfigError([f"{path}: {error.strerror}."]) from error
+        mistake = f"{path}: {error.strerror}."
+        raise ConfigError([mistake]) from error
+
+
+def _parse(text: str, path: Path, mistakes: list[str]) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None, default_section="")
+    # By default the parser would put every key in lower case.
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    lines = [_tidied(line) for line in text.split("\n")]
+    try:
+        parser.read_file(lines, source=str(path))
+    except configparser.MissingSectionHeaderError as error:
+        mistake = f"{path}, line {error.lineno}: put a [section] above this."
+        raise ConfigError([mistake]) from error
+    except configparser.DuplicateSectionError as error:
+        raise _given_twice(path, error.lineno, f"[{error.section}]") from error
+    except configparser.DuplicateOptionError as error:
+        key = f"[{error.section}] {error.option}".strip()
+        raise _given_twice(path, error.lineno, key) from error
+    except configparser.ParsingError as error:
+        # The parser has read all the other lines, so they can still be checked.
+        for line_number, line in error.errors:
+            mistakes.append(
+                f"{path}, line {line_number}: "
+                f"expected `key = value` or `[section]`, found {line}"
+            )
+    return parser
+
+
+def _given_twice(path: Path, line_number: int | None, what: str) -> ConfigError:
+    return ConfigError([f"{path}, line {line_number}: {what}: given twice; keep one."])
+
+
+def _section_from(
+    parsed: configparser.SectionProxy,
+    path: Path,
+    mistakes: list[str],
+) -> Section:
+    values = {}
+    comments = {}
+    for key, text in parsed.items():
+        value, comment = _split_comment(text)
+        values[key] = _unquoted(value)
+        comments[key] = comment
+
+    kind, _, name = parsed.name.lower().partition(":")
+    return Section(
+        file=path,
+        kind=kind.strip(),
+        name=name.strip(),
+        values=values,
+        mistakes=mistakes,
+        comments=comments,
+    )
+
+
+def _refuse_repeated_keys(section: Section) -> None:
+    seen = set()
+    for key in section.values:
+        simplified = key.lower().replace(" ", "")
+        if simplified in seen:
+            section.complain(key, "given twice; keep one.")
+        seen.add(simplified)
 
 
 def _tidied(line: str) -> str:
-    """Unindented, since a stray space would make a line part of the value above it."""
+    """Prepare a line for the parser. Only a `key = value` line keeps its comment."""
+    # A stray space at the start would make the line a part of the value above it.
     line = line.strip()
-    before_comment = _split_comment(line)[0]
-    is_setting = not line.startswith("[") and re.search("[=:]", before_comment)
-    return line if is_setting else before_comment
+    before_comment, _ = _split_comment(line)
+    is_header = line.startswith("[")
+    has_value = "=" in before_comment or ":" in before_comment
+    if has_value and not is_header:
+        return line
+    return before_comment
 
 
 def _split_comment(text: str) -> tuple[str, str]:
-    value, *comment = _COMMENT.split(text, maxsplit=1)
-    return value.strip(), "".join(comment).strip()
+    """What stands before the comment sign, and what stands after it."""
+    sign = _COMMENT_SIGN.search(text)
+    if sign is None:
+        return text.strip(), ""
+    before = text[: sign.start()]
+    after = text[sign.end() :]
+    return before.strip(), after.strip()
+
+
+def _first_item(text: str) -> str:
+    parts = re.split(r"[,;#]", text)
+    return _unquoted(parts[0].strip())
 
 
 def _unquoted(value: str) -> str:
-    is_quoted = (
-        len(value) > 1
-        and value[0] in "\"'"
-        and value.find(value[0], 1) == len(value) - 1
-    )
-    return value[1:-1].strip() if is_quoted else value
+    """Remove a pair of quotes, if it encloses the whole value."""
+    for quote in _QUOTES:
+        is_enclosed = value.startswith(quote) and value.endswith(quote)
+        if is_enclosed and value.count(quote) == 2:
+            return value[1:-1].strip()
+    return value

@@ -1,170 +1,164 @@
-"""The keys of each INI section: their types, defaults and meanings."""
+"""The keys of each INI section: their types, defaults and meanings.
 
-import ipaddress
-import re
+Administrators read the descriptions in docs/settings.md, and in the message about a
+missing key. After a change, run `python -m tests.config.test_reference`.
+"""
+
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from contour_node.config.ini import Section, split_list, suggest
-from contour_node.core.modality import Modality
-
-
-def ae_title(text: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text):
-        raise ValueError("an AE title has 1 to 16 ASCII characters and no backslash")
-    return text
-
-
-def _host(text: str) -> str:
-    if re.fullmatch(r"[\w.-]*[a-z][\w.-]*", text, re.IGNORECASE | re.ASCII):
-        return text.lower()
-    try:
-        return str(ipaddress.ip_address(text))
-    except ValueError:
-        raise ValueError("give an IP address or a host name, without a port") from None
-
-
-def _host_or_network(text: str) -> str:
-    return str(ipaddress.ip_network(text)) if "/" in text else _host(text)
-
-
-def _device(text: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", text):
-        raise ValueError("use auto, cpu or cuda:N, such as cuda:0")
-    return text
-
-
-def _database(text: str) -> str:
-    if not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[^/:@]*(:\d+)?/.+", text):
-        raise ValueError(
-            "write postgresql://USER@HOST/NAME, or remove the line to use SQLite"
-        )
-    return text
-
-
-def _filled(text: str) -> str:
-    if not text:
-        raise ValueError("give a value, or remove the line")
-    return text
-
-
-Lower = BeforeValidator(str.lower)
-Several = BeforeValidator(lambda text: split_list(_filled(text.strip(", "))))
-AeTitle = Annotated[str, AfterValidator(ae_title)]
-Host = Annotated[str, AfterValidator(_host)]
-Email = Annotated[str, Field(pattern=r"^[!-~]+@[\w.-]+$")]
-Port = Annotated[int, Field(ge=1, le=65535)]
-Name = Annotated[str, Lower]
-AnyCaseModality = Annotated[Modality, BeforeValidator(str.upper)]
-FilePath = Annotated[Path, BeforeValidator(_filled)]
+from contour_node.config import values
+from contour_node.config.ini import Section, suggest
 
 
 class Keys(BaseModel):
+    """The checked values of one section's keys, other than those with a dot."""
+
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
     )
 
 
 class NodeKeys(Keys):
-    ae_title: AeTitle = Field(
-        "CONTOUR", description="The node's own title, in and out."
+    ae_title: values.AeTitle = Field(
+        default="CONTOUR",
+        description="The node's own AE title, for receiving and for sending.",
     )
-    bind: Host = Field(
-        "127.0.0.1", description="The address to listen on; 0.0.0.0 for all."
+    bind: values.Host = Field(
+        default="127.0.0.1",
+        description="The address on which the node listens for DICOM. "
+        "Use 0.0.0.0 for all addresses of this machine.",
     )
-    port: Port = Field(11112, description="The port to listen on.")
-    data_dir: FilePath = Field(
-        Path("var"), description="Spool, queue, audit log and models."
+    port: values.Port = Field(
+        default=11112,
+        description="The port on which the node listens for DICOM.",
     )
-    database: Annotated[str, AfterValidator(_database)] = Field(
-        "",
-        description="postgresql://USER@HOST/NAME for several machines; else SQLite.",
+    data_dir: values.FilePath = Field(
+        default=Path("var"),
+        description="The folder for received images, results, the queue, the audit log "
+        "and installed models.",
+    )
+    database: values.DatabaseUrl = Field(
+        default="",
+        description="The PostgreSQL database of a node that runs on several machines, "
+        "as postgresql://USER@HOST/NAME. Without this key, the node uses SQLite.",
         repr=False,
     )
     quiet_seconds: float = Field(
-        20,
+        default=20,
         ge=0,
         le=3600,
-        description="How long after its last image a series counts as complete.",
+        description="How long the node waits after the last image of a series, before "
+        "the series can count as complete.",
     )
     idle_seconds: float = Field(
-        300,
+        default=300,
         gt=0,
         le=86400,
-        description="An association that is silent this long is aborted.",
+        description="The node aborts an association that is silent for this long.",
     )
-    device: Annotated[str, Lower, AfterValidator(_device)] = Field(
-        "auto", description="auto, cpu or cuda:N."
+    device: values.Device = Field(
+        default="auto",
+        description="The device on which models run: auto, cpu, or cuda:N for the GPU "
+        "with number N.",
     )
-    templates: Annotated[tuple[Path, ...], Several] = Field(
-        (), description="Further INI files with [template:NAME] sections."
+    templates: values.FilePaths = Field(
+        default=(),
+        description="A list of further INI files that hold [template:NAME] sections.",
     )
     accept_lossy: bool = Field(
-        False, description="Contour images marked as lossy compressed."
+        default=False,
+        description="Whether to contour images that are marked as lossy compressed.",
     )
     min_free_gb: float = Field(
-        2, ge=0, description="With less free disk, images are refused."
+        default=2,
+        ge=0,
+        description="The node refuses images when the disk has less free space than "
+        "this.",
     )
     give_up_hours: float = Field(
-        72, gt=0, description="How long a delivery is retried before its job fails."
+        default=72,
+        gt=0,
+        description="How long the node keeps trying a delivery, before the job fails.",
     )
     keep_days: float = Field(
-        7,
+        default=7,
         ge=0,
-        description="How long the images of a delivered, ignored or cancelled series stay.",
+        description="How long the node keeps the images of a series that was "
+        "delivered, ignored or cancelled.",
     )
-    feedback_ae: AeTitle | None = Field(
-        None,
-        description="The title to which planning systems send approved structure sets.",
+    feedback_ae: values.AeTitle | None = Field(
+        default=None,
+        description="The AE title to which planning systems send approved structure "
+        "sets.",
     )
     constancy_hours: float = Field(
-        24, ge=0, description="Between constancy tests; 0 for none."
+        default=24,
+        ge=0,
+        description="The time between two constancy tests. Use 0 to turn them off.",
     )
     audit_file_mb: float = Field(
-        100, gt=0, description="At this size, audit.log is rotated."
+        default=100,
+        gt=0,
+        description="When audit.log reaches this size, the node starts a new file.",
     )
     tls: bool = Field(
-        False, description="Listen with TLS only, and demand a client certificate."
+        default=False,
+        description="Whether the node accepts only TLS connections. Each caller must "
+        "then show a certificate.",
     )
-    tls_certificate: FilePath | None = Field(
-        None, description="The node's certificate, as PEM."
+    tls_certificate: values.FilePath | None = Field(
+        default=None,
+        description="The PEM file with the node's certificate.",
     )
-    tls_key: FilePath | None = Field(
-        None, description="Its private key, without a passphrase."
+    tls_key: values.FilePath | None = Field(
+        default=None,
+        description="The file with the node's private key, which must have no "
+        "passphrase.",
     )
-    tls_ca: FilePath | None = Field(
-        None, description="The authorities that peers must be signed by."
+    tls_ca: values.FilePath | None = Field(
+        default=None,
+        description="The file with the certificate authorities that the node trusts. "
+        "One of them must have signed the certificate of each peer.",
     )
 
 
 class SourceKeys(Keys):
-    ae_title: AeTitle = Field(description="The title that it calls with.")
-    host: Annotated[
-        tuple[Annotated[str, AfterValidator(_host_or_network)], ...], Several
-    ] = Field(
-        description="Addresses, host names or networks (10.1.2.0/24) that it calls from."
+    ae_title: values.AeTitle = Field(
+        description="The AE title with which the source calls the node.",
     )
-    query_port: Port | None = Field(
-        None,
-        description="Where it answers C-FIND, to confirm the number of images in a series.",
+    host: values.HostsOrNetworks = Field(
+        description="The IP addresses, host names or networks (such as 10.1.2.0/24) "
+        "from which the source calls.",
+    )
+    query_port: values.Port | None = Field(
+        default=None,
+        description="The port on which the source answers C-FIND. The node then asks "
+        "it how many images each series has.",
     )
 
 
 class PeerKeys(Keys):
-    ae_title: AeTitle = Field(description="Its title.")
-    host: Host = Field(description="Its address or host name.")
-    port: Port = Field(description="Its port.")
+    """How to reach a DICOM peer. The descriptions are shown only for destinations."""
+
+    ae_title: values.AeTitle = Field(
+        description="The AE title of the destination.",
+    )
+    host: values.Host = Field(
+        description="The IP address or host name of the destination.",
+    )
+    port: values.Port = Field(
+        description="The port on which the destination listens for DICOM.",
+    )
     tls: bool = Field(
-        False, description="Connect with TLS; its certificate must name `host`."
+        default=False,
+        description="Whether to connect with TLS. The destination's certificate must "
+        "then name its `host`.",
     )
 
     @property
@@ -173,80 +167,132 @@ class PeerKeys(Keys):
 
 
 class DestinationKeys(PeerKeys):
-    holes: Annotated[Literal["keyhole", "nested", "xor"], Lower] = Field(
-        "keyhole", description="How holes are written: keyhole, nested or xor."
+    holes: Annotated[Literal["keyhole", "nested", "xor"], values.ToLowerCase] = Field(
+        default="keyhole",
+        description="How a hole in a structure is written: keyhole, nested or xor.",
     )
-    codes: Annotated[Literal["fma", "sct", "none"], Lower] = Field(
-        "fma", description="The scheme of structure codes: fma, sct or none."
+    codes: Annotated[Literal["fma", "sct", "none"], values.ToLowerCase] = Field(
+        default="fma",
+        description="The coding scheme for structures: fma, sct (SNOMED CT) or none.",
     )
-    forward_images: bool = Field(False, description="Send the unchanged images first.")
-    seg: bool = Field(False, description="Send a DICOM SEG beside the RTSTRUCT.")
-    non_axial: Annotated[Literal["mr", "send", "hold"], Lower] = Field(
-        "mr",
-        description="Contours off the axial plane: send, hold, or mr to send only for MR.",
+    forward_images: bool = Field(
+        default=False,
+        description="Whether to send the unchanged images too, before the RTSTRUCT.",
+    )
+    seg: bool = Field(
+        default=False,
+        description="Whether to send a DICOM SEG as well as the RTSTRUCT.",
+    )
+    non_axial: Annotated[Literal["mr", "send", "hold"], values.ToLowerCase] = Field(
+        default="mr",
+        description="What to do with contours on slices that are tilted or not axial: "
+        "send or hold. With mr, they are sent for MR and held for CT.",
     )
 
 
 class RouteKeys(Keys):
-    called_ae: Annotated[tuple[AeTitle, ...], Several] = Field(
-        (),
-        description="Titles that the sender called; any that the node accepts if left out.",
+    called_ae: values.AeTitles = Field(
+        default=(),
+        description="The route takes only series that were sent to one of these AE "
+        "titles. Without this key, it takes any title that the node accepts.",
     )
-    calling_ae: Annotated[tuple[AeTitle, ...], Several] = Field(
-        (), description="Titles of the sender; any if left out."
+    calling_ae: values.AeTitles = Field(
+        default=(),
+        description="The route takes only series that were sent from one of these AE "
+        "titles. Without this key, it takes any sender.",
     )
-    modality: Annotated[tuple[AnyCaseModality, ...], Several] = Field(
-        (), description="CT, MR or both; both if left out."
+    modality: values.Modalities = Field(
+        default=(),
+        description="The modalities that the route takes: CT, MR or both. Without this "
+        "key, it takes both.",
     )
-    reformats: bool = Field(False, description="Also take CT reformats.")
-    template: Name = Field(description="What to contour.")
-    destinations: Annotated[tuple[Name, ...], Several] = Field(
-        description="Where to send it."
+    reformats: bool = Field(
+        default=False,
+        description="Whether the route also takes CT reformats, such as sagittal or "
+        "coronal series.",
+    )
+    template: values.Name = Field(
+        description="The name of the template or model that says what to contour.",
+    )
+    destinations: values.Names = Field(
+        description="The names of the destinations that get the result.",
     )
     priority: int = Field(
-        0, ge=-100, le=100, description="Jobs with a higher one run first."
+        default=0,
+        ge=-100,
+        le=100,
+        description="Jobs with a higher priority run first. The range is -100 to 100.",
     )
 
 
 class TemplateKeys(Keys):
-    modality: AnyCaseModality | None = Field(
-        None, description="CT or MR; both if left out."
+    modality: values.AnyCaseModality | None = Field(
+        default=None,
+        description="The modality that the template is for: CT or MR. Without this "
+        "key, it is that of the templates that it extends, or else both.",
     )
-    extends: Annotated[tuple[Name, ...], Several] = Field(
-        (), description="Templates whose structures come first."
+    extends: values.Names = Field(
+        default=(),
+        description="The names of other templates. This one starts with their "
+        "structures, and adds its own.",
     )
 
 
 class AlertKeys(Keys):
-    email_to: Annotated[tuple[Email, ...], Several] = Field(
-        (), description="Who gets the alerts."
+    email_to: values.Emails = Field(
+        default=(),
+        description="The email addresses to which alerts are sent.",
     )
-    email_from: Email | None = Field(
-        None, description="The sender; else the first recipient."
+    email_from: values.Email | None = Field(
+        default=None,
+        description="The email address from which alerts are sent. Without this key, "
+        "it is the first address of `email_to`.",
     )
-    smtp_host: Host = Field("localhost", description="A relay that needs no login.")
-    smtp_port: Port = Field(25, description="Its port.")
-    smtp_starttls: bool = Field(False, description="Encrypt the way to it.")
-    webhook: Annotated[str, Field(pattern=r"^https?://[!-~]+$")] = Field(
-        "", description='A URL to which {"text": ...} is posted.', repr=False
+    smtp_host: values.Host = Field(
+        default="localhost",
+        description="The mail server. It must accept mail without a login.",
+    )
+    smtp_port: values.Port = Field(
+        default=25,
+        description="The port of the mail server.",
+    )
+    smtp_starttls: bool = Field(
+        default=False,
+        description="Whether to encrypt the connection to the mail server with "
+        "STARTTLS.",
+    )
+    webhook: values.WebUrl = Field(
+        default="",
+        description='A URL to which alerts are posted, as the JSON {"text": ...}.',
+        repr=False,
     )
     patience_minutes: float = Field(
-        5,
+        default=5,
         ge=0,
-        description="How long a destination or a role may be away before an alert.",
+        description="An alert is raised when a destination, or one of the node's "
+        "roles, has been unavailable for this long.",
     )
     stuck_minutes: float = Field(
-        60,
+        default=60,
         gt=0,
-        description="How long one job may run, or one series arrive, before an alert.",
+        description="An alert is raised when one job has been running, or one series "
+        "has been arriving, for this long.",
     )
 
 
 class ConsoleKeys(Keys):
-    bind: Host = Field("127.0.0.1", description="The address to serve on.")
-    port: Port = Field(8080, description="The port to serve on.")
+    bind: values.Host = Field(
+        default="127.0.0.1",
+        description="The address on which the console serves its web pages.",
+    )
+    port: values.Port = Field(
+        default=8080,
+        description="The port on which the console serves its web pages.",
+    )
     https_proxy: bool = Field(
-        False, description="It is reached only through an HTTPS proxy."
+        default=False,
+        description="Set this to yes if users reach the console only through an HTTPS "
+        "proxy.",
     )
 
 
@@ -254,45 +300,33 @@ SomeKeys = TypeVar("SomeKeys", bound=Keys)
 
 
 def read_keys(section: Section, kind: type[SomeKeys]) -> SomeKeys | None:
-    """None after a mistake, which is then on the section's list."""
-    given = section.plain()
+    """Check a section's plain keys, or return None after noting their mistakes."""
     try:
-        return kind.model_validate(given)
+        return kind.model_validate(section.plain())
     except ValidationError as error:
-        unknown = {
-            key: suggest(key, kind.model_fields)
-            for key in given
-            if key not in kind.model_fields
-        }
-        for each in error.errors():
-            key = str(each["loc"][0])
-            if key in unknown:
-                section.complain(key, f"unknown key; {unknown[key]}")
-            elif each["type"] != "missing":
-                section.complain(
-                    key, f"{_shown(key, each['input'])} will not do: {_advice(each)}."
-                )
-            elif (
-                f"did you mean {key}?" not in unknown.values()
-            ):  # one slip, one message
-                meaning = kind.model_fields[key].description
-                section.complain(key, f"missing; add `{key} = ...`. {meaning}")
+        _complain_of_keys(section, kind, error)
         return None
 
 
-def _advice(error: Any) -> str:
-    if error["type"] == "string_pattern_mismatch":
-        return "write it in full, like https://host/path or name@host"
-    if error["type"] == "bool_parsing":
-        return "use yes or no"
-    return (
-        str(error["msg"])
-        .removeprefix("Value error, ")
-        .replace("Input should be", "it must be")
-    )
+def _complain_of_keys(
+    section: Section,
+    kind: type[Keys],
+    error: ValidationError,
+) -> None:
+    known_keys = kind.model_fields
+    hints = {}  # by unknown key
+    for key in section.plain():
+        if key not in known_keys:
+            hints[key] = suggest(key, known_keys)
 
-
-def _shown(key: str, value: object) -> str:
-    return (
-        "this" if key in ("database", "webhook") else repr(value)
-    )  # these may hold secrets
+    for finding in error.errors():
+        key = str(finding["loc"][0])
+        # One slip gets one message: a misspelt key is not called missing as well.
+        is_misspelt = f"did you mean {key}?" in hints.values()
+        if key in hints:
+            section.complain(key, f"unknown key; {hints[key]}")
+        elif finding["type"] != "missing":
+            section.complain(key, values.value_problem(key, finding))
+        elif not is_misspelt:
+            meaning = known_keys[key].description
+            section.complain(key, f"missing; add `{key} = ...`. {meaning}")

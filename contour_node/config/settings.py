@@ -1,55 +1,37 @@
-"""A node's whole configuration, checked across its sections."""
+"""A node's whole configuration, after it has been read and checked."""
 
 import hashlib
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contour_node.config.comments import check_comments
-from contour_node.config.consistency import check_access, check_route
-from contour_node.config.ini import Section, Texts, read_sections, split_list, suggest
-from contour_node.config.routing import Route, read_route
+from contour_node.config.ini import Texts, suggest
+from contour_node.config.routing import Route
 from contour_node.config.sections import (
     AlertKeys,
     ConsoleKeys,
     DestinationKeys,
     NodeKeys,
-    SomeKeys,
     SourceKeys,
-    read_keys,
 )
 from contour_node.config.templates import (
     label_problems,
-    missing_models,
-    read_template,
+    missing_model_problem,
     template_of_models,
 )
 from contour_node.dicom.dialect import Dialect
 from contour_node.errors import ConfigError
-from contour_node.installation import BUNDLED
 from contour_node.models.catalogue import members
 from contour_node.models.installed import Models
 from contour_node.structures.aliases import Aliases
-from contour_node.structures.names import require_valid_name, side_of
 from contour_node.templates.template import Template
 
-_SINGLE_KINDS = ("node", "aliases", "alerts", "console")
-_NEED_RESTART = (
-    "bind",
-    "port",
-    "data_dir",
-    "database",
-    "device",
-    "tls",
-    "tls_certificate",
-    "tls_key",
-    "tls_ca",
-)
-_NAMED_KINDS = ("source", "destination", "route", "template")
+_DIGEST_DIGITS = 16
 
 
 @dataclass(frozen=True)
 class Destination:
+    """A planning system or PACS to which results are sent."""
+
     name: str
     keys: DestinationKeys
     dialect: Dialect
@@ -57,20 +39,23 @@ class Destination:
 
 @dataclass(frozen=True)
 class Settings:
-    file: Path | None
+    """All that a site has configured. `config.loading.load_settings` makes these.
+
+    Sources, destinations and templates are listed by their names in lower case.
+    """
+
+    file: Path | None  # None for the defaults
     node: NodeKeys
     data_dir: Path
     sources: dict[str, SourceKeys]
     destinations: dict[str, Destination]
-    routes: list[Route]
+    routes: list[Route]  # in the order in which they are tried
     templates: dict[str, Template]
     aliases: Aliases
     alerts: AlertKeys
     console: ConsoleKeys
     has_console: bool
-    texts: Texts = field(
-        repr=False
-    )  # of the site's files, from which these settings came
+    texts: Texts = field(repr=False)  # of the site's files that these came from
 
     @property
     def models(self) -> Models:
@@ -78,201 +63,103 @@ class Settings:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256("".join(self.texts.values()).encode()).hexdigest()[:16]
+        """A short hash of the site's files, which changes with any edit of them."""
+        whole_text = "".join(self.texts.values())
+        digest = hashlib.sha256(whole_text.encode()).hexdigest()
+        return digest[:_DIGEST_DIGITS]
 
     @property
     def routing_keywords(self) -> list[str]:
         """The DICOM attributes that the routes' `match` lines read."""
-        return sorted({keyword for route in self.routes for keyword in route.patterns})
+        keywords: set[str] = set()
+        for route in self.routes:
+            keywords.update(route.patterns)
+        return sorted(keywords)
 
-    def source_to_ask(self, name: str, title: str) -> SourceKeys | None:
-        """The source of this name, if it answers C-FIND. A renamed one is known by its title."""
-        if not name:
-            return None
-        titled = [
-            each
-            for each in self.sources.values()
-            if each.ae_title.upper() == title.upper()
-        ]
-        named = [self.sources[name]] if name in self.sources else titled
-        return next((source for source in named if source.query_port), None)
-
-    def path(self, name: Path) -> Path:
-        return (self.file or Path()).absolute().parent / name.expanduser()
+    @property
+    def contouring_titles(self) -> set[str]:
+        """The AE titles to which images may be sent, in upper case."""
+        titles = [self.node.ae_title]
+        for route in self.routes:
+            titles.extend(route.keys.called_ae)
+        return {title.upper() for title in titles}
 
     @property
     def called_titles(self) -> set[str]:
-        titles = [title for route in self.routes for title in route.keys.called_ae]
-        return {
-            title.upper()
-            for title in (self.node.ae_title, self.node.feedback_ae, *titles)
-            if title
-        }
+        """Every AE title that the node answers to, in upper case."""
+        titles = self.contouring_titles
+        if self.node.feedback_ae:
+            titles.add(self.node.feedback_ae.upper())
+        return titles
+
+    def source_to_ask(self, name: str, title: str) -> SourceKeys | None:
+        """The source of this name, if it answers C-FIND.
+
+        A source that has been renamed in the meantime is known by its AE title.
+        """
+        if not name:
+            return None
+        if name in self.sources:
+            source = self.sources[name]
+            return source if source.query_port else None
+        for source in self.sources.values():
+            has_title = source.ae_title.upper() == title.upper()
+            if has_title and source.query_port:
+                return source
+        return None
+
+    def path(self, name: Path) -> Path:
+        """Resolve a path from the INI file, which may be relative to that file."""
+        file = self.file or Path()
+        return file.absolute().parent / name.expanduser()
 
     def template(self, name: str) -> Template:
-        """A template whose models are all installed. A model's name is a template too."""
-        template = self.find_template(name.lower())
-        if isinstance(template, str):
-            raise ConfigError([template])
-        mistakes = list(label_problems(template, self.models))
-        if mistakes := mistakes or list(
-            filter(None, [missing_models(template, self.models)])
-        ):
-            raise ConfigError(mistakes)
+        """The template of this name. Raises ConfigError unless it is ready to run."""
+        name = name.lower()
+        template = self.find_template(name)
+        if template is None:
+            raise ConfigError([self.unknown_template_problem(name)])
+        problems = list(label_problems(template, self.models))
+        if problems:
+            raise ConfigError(problems)
+        problem = missing_model_problem(template, self.models)
+        if problem:
+            raise ConfigError([problem])
         return template
 
-    def find_template(self, name: str) -> Template | str:
+    def find_template(self, name: str) -> Template | None:
+        """The template of this lower-case name, even if its models are not installed.
+
+        The name of a model, or of a group in the catalogue, is a template too.
+        """
         if name in self.templates:
             return self.templates[name]
-        if parts := [name] if name in self.models.folders() else members(name):
-            return template_of_models(name, parts, self.models)
-        hint = suggest(name, [*self.templates, *self.models.folders()])
-        return f"there is no template {name}; {hint}"
+        if name in self.models.folders():
+            return template_of_models(name, [name], self.models)
+        model_names = members(name)
+        if model_names:
+            return template_of_models(name, model_names, self.models)
+        return None
+
+    def unknown_template_problem(self, name: str) -> str:
+        """The message for a name that `find_template` does not know."""
+        known_names = [*self.templates, *self.models.folders()]
+        return f"there is no template {name}; {suggest(name, known_names)}"
 
 
 def load_settings(
-    path: Path | None, to_serve: bool = False, texts: Texts | None = None
+    path: Path | None,
+    to_serve: bool = False,
+    texts: Texts | None = None,
 ) -> Settings:
-    """Raises ConfigError with every mistake. With no file: defaults and the user's models.
+    """Call `config.loading.load_settings`, which new code should import instead."""
+    from contour_node.config import loading  # noqa: PLC0415
 
-    With the `texts` of earlier settings, those are loaded, whatever the files hold now.
-    """
-    mistakes: list[str] = []
-    texts = dict(texts or {})
-    own = read_sections(path, mistakes, texts) if path else []
-    for section in own:
-        _check_header(section)
-    named = {
-        kind: [s for s in own if s.kind == kind and s.name] for kind in _NAMED_KINDS
-    }
-    single = {
-        kind: Section(path or Path(), kind, "", {}, mistakes) for kind in _SINGLE_KINDS
-    }
-    single |= {section.kind: section for section in own if section.kind in single}
-    node, folder = (
-        _keys_or_defaults(single["node"], NodeKeys),
-        path.absolute().parent if path else Path(),
-    )
-    for section in named["source"]:
-        section.allow_prefixes()
-    included = [
-        section
-        for file in node.templates
-        for section in read_sections(folder / file, mistakes, texts)
-    ]
-    settings = Settings(
-        path,
-        node,
-        folder / node.data_dir.expanduser() if path else _user_data_dir(),
-        {s.name: keys for s in named["source"] if (keys := read_keys(s, SourceKeys))},
-        {s.name: each for s in named["destination"] if (each := _read_destination(s))},
-        [route for s in named["route"] if (route := read_route(s))],
-        _read_templates([*included, *named["template"]], mistakes),
-        _read_aliases(single["aliases"]),
-        _keys_or_defaults(single["alerts"], AlertKeys),
-        _keys_or_defaults(single["console"], ConsoleKeys),
-        has_console=any(section.kind == "console" for section in own),
-        texts=texts,
-    )
-    destinations = [section.name for section in named["destination"]]
-    check_comments([*own, *included], destinations, settings.templates)
-    for section in named["route"]:
-        check_route(section, settings, named["destination"], to_serve)
-    if to_serve and not named["route"]:
-        mistakes.append(
-            f"{path}: no route; add a [route:NAME] with a template and destinations."
-        )
-    check_access(
-        settings, single["node"], single["console"], has_sources=bool(named["source"])
-    )
-    if mistakes:
-        raise ConfigError(list(dict.fromkeys(mistakes)))
-    return settings
+    return loading.load_settings(path, to_serve, texts)
 
 
 def reload_settings(old: Settings) -> Settings:
-    """Raises ConfigError also for a change that only a restart can make."""
-    new = load_settings(old.file, to_serve=True)
-    fixed = [
-        f"[node] {key}"
-        for key in _NEED_RESTART
-        if getattr(old.node, key) != getattr(new.node, key)
-    ]
-    fixed += ["[console]"] * (
-        (old.has_console, old.console) != (new.has_console, new.console)
-    )
-    if fixed:
-        raise ConfigError(
-            [f"{old.file}: {each}: this changes only with a restart." for each in fixed]
-        )
-    return new
+    """Call `config.loading.reload_settings`, which new code should import instead."""
+    from contour_node.config import loading  # noqa: PLC0415
 
-
-def _keys_or_defaults(section: Section, kind: type[SomeKeys]) -> SomeKeys:
-    section.allow_prefixes()
-    return read_keys(section, kind) or kind.model_validate({})
-
-
-def _user_data_dir() -> Path:
-    return (
-        Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-        / "contour-node"
-    )
-
-
-def _check_header(section: Section) -> None:
-    if section.kind not in (*_SINGLE_KINDS, *_NAMED_KINDS):
-        headers = [
-            *_SINGLE_KINDS,
-            *(f"{kind}:{section.name or 'NAME'}" for kind in _NAMED_KINDS),
-        ]
-        typed = f"{section.kind}:{section.name}".rstrip(":")
-        section.complain("", f"unknown section; {suggest(typed, headers)}")
-    elif section.kind in _SINGLE_KINDS and section.name:
-        section.complain("", f"this section has no name; write [{section.kind}].")
-    elif section.kind in _NAMED_KINDS and not section.name:
-        section.complain("", f"give it a name: [{section.kind}:NAME].")
-
-
-def _read_templates(
-    sections: list[Section], mistakes: list[str]
-) -> dict[str, Template]:
-    """A later template replaces an earlier one of the same name."""
-    built_in = read_sections(BUNDLED / "etc" / "templates.ini", mistakes)
-    templates: dict[str, Template] = {}
-    for section in (*built_in, *sections):
-        if section.kind == "template" and section.name:
-            templates[section.name] = read_template(section, templates)
-        else:
-            section.complain("", "only [template:NAME] sections belong in this file.")
-    return templates
-
-
-def _read_aliases(section: Section) -> Aliases:
-    local = {name: split_list(text) for name, text in section.values.items()}
-    for name, spellings in local.items():
-        _check_naming(section, name, spellings, name)
-    return Aliases(local)
-
-
-def _check_naming(
-    section: Section, key: str, old_names: list[str], new_name: str
-) -> None:
-    try:
-        require_valid_name(new_name)
-    except ValueError as error:
-        section.complain(key, f"{error}.")
-    if {*map(side_of, old_names), side_of(new_name)} >= {"L", "R"}:
-        section.complain(key, f"{new_name} names the other side; check the names.")
-
-
-def _read_destination(section: Section) -> Destination | None:
-    section.allow_prefixes("rename")
-    renames = section.dotted("rename")
-    for ours, theirs in renames.items():
-        _check_naming(section, f"rename.{ours}", [ours], theirs)
-    keys = read_keys(section, DestinationKeys)
-    by_lower = {ours.lower(): theirs for ours, theirs in renames.items()}
-    if keys is None:
-        return None
-    return Destination(section.name, keys, Dialect(keys.holes, keys.codes, by_lower))
+    return loading.reload_settings(old)

@@ -1,8 +1,8 @@
-"""Templates: which structures to draw, from what, and how they are shown."""
+"""Reading the `[template:NAME]` sections, and checking templates against the models."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import TypeVar, get_args
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import TemplateKeys, read_keys
@@ -14,188 +14,272 @@ from contour_node.structures.nomenclature import Check, Color, RoiType, term_for
 from contour_node.templates.formulas import Name, names_in, parse
 from contour_node.templates.template import IMAGE, IMAGE_LABELS, Entry, Template
 
+Entries = dict[str, Entry]  # by name in lower case
+Choice = TypeVar("Choice", bound=str)
 
-def template_of_models(name: str, parts: list[str], models: Models) -> Template:
-    """Every label of one model, or of the parts of a group."""
-    descriptions = [models.describe(part) for part in parts]
-    entries = [
-        Entry(label, Name(label, each["name"]), term_for(label))
-        for each in descriptions
-        for label in each["labels"]
-    ]
-    return Template(
-        name, descriptions[0]["modality"], {e.name.lower(): e for e in entries}
-    )
+_PREFIXES = ("structure", "helper", "color", "colour", "type", "skip_checks")
+# This stands in for a formula with a mistake, so that the rest can still be checked.
+_PLACEHOLDER_FORMULA = Name("Body", IMAGE)
+
+
+def template_of_models(name: str, model_names: list[str], models: Models) -> Template:
+    """Make a template of every label of one model, or of the models of a group."""
+    descriptions = [models.describe(model_name) for model_name in model_names]
+    entries = {}
+    for description in descriptions:
+        for label in description["labels"]:
+            formula = Name(label, provider=description["name"])
+            entries[label.lower()] = Entry(label, formula, term_for(label))
+    modality = descriptions[0]["modality"]
+    return Template(name, modality, entries)
 
 
 def read_template(section: Section, earlier: dict[str, Template]) -> Template:
-    section.allow_prefixes(
-        "structure", "helper", "color", "colour", "type", "skip_checks"
-    )
-    if (
-        not (section.name.isascii() and section.name.isprintable())
-        or "\\" in section.name
-    ):
-        section.complain(
-            "", "the name goes into DICOM, so keep it to ASCII without backslashes."
-        )
-    keys = read_keys(section, TemplateKeys) or TemplateKeys.model_validate({})
+    """Read a template, which may extend the earlier ones, and note its mistakes."""
+    section.allow_prefixes(*_PREFIXES)
+    _check_template_name(section)
+    keys = read_keys(section, TemplateKeys) or TemplateKeys()
+
     modality = keys.modality
-    entries: dict[str, Entry] = {}
-    for parent in keys.extends:
-        if parent in earlier:
-            entries |= earlier[parent].entries
-            modality = modality or earlier[parent].modality
-        else:
-            section.complain(
-                "extends", f"no template {parent} above; {suggest(parent, earlier)}"
-            )
-    entries |= {entry.name.lower(): entry for entry in _own_entries(section)}
+    entries: Entries = {}
+    for parent in _parents(section, keys.extends, earlier):
+        entries.update(parent.entries)
+        if modality is None:
+            modality = parent.modality
+    entries.update(_read_entries(section))
     _apply_styles(section, entries)
+
     template = Template(section.name, modality, _in_order(section, entries))
-    if not template.sent:
-        section.complain(
-            "", "no structures; add one, such as `structure.Body = image:Body`."
-        )
-    if len(outer := [e.name for e in template.sent if e.term.type == "EXTERNAL"]) > 1:
-        section.complain(
-            f"type.{outer[1]}", f"{outer[0]} is EXTERNAL already; use ORGAN."
-        )
+    _check_sent_structures(section, template)
     return template
 
 
-def missing_models(template: Template, models: Models) -> str:
-    """What to do about them; empty if none is missing."""
-    missing = [
-        n for n in models.needed_by(template.model_names) if n not in models.folders()
-    ]
-    return (
-        f"{template.name} needs a model: {models.advice_for(missing)}"
-        if missing
-        else ""
-    )
+def missing_model_problem(template: Template, models: Models) -> str:
+    """Say what to do about a template's missing models, or nothing if it has all."""
+    needed = models.needed_by(template.model_names)
+    installed = models.folders()
+    missing = [name for name in needed if name not in installed]
+    if not missing:
+        return ""
+    return f"{template.name} needs a model: {models.advice_for(missing)}"
 
 
 def label_problems(template: Template, models: Models) -> Iterator[str]:
-    """Each label that its model, or the image rules, do not provide."""
-    known = {IMAGE, *models.folders(), *catalogue()}
+    """Yield a message for each label that its model or the image rules lack."""
+    known_providers = {IMAGE, *models.folders(), *catalogue()}
     for entry in template.entries.values():
-        for name in names_in(entry.expression) if entry.location else ():
-            if name.provider in known and (
-                why := _source_problem(name, template.modality, models)
-            ):
-                yield f"{entry.location} {entry.key}: {why}"
+        if not entry.location:
+            continue  # nobody typed it: it was made from a model's own labels
+        for name in names_in(entry.expression):
+            if name.provider not in known_providers:
+                continue
+            problem = _label_problem(name, template.modality, models)
+            if problem:
+                yield f"{entry.location} {entry.key}: {problem}"
 
 
-def _source_problem(name: Name, modality: Modality | None, models: Models) -> str:
-    offered = IMAGE_LABELS
-    if name.provider != IMAGE:
-        description = models.describe(name.provider)
-        offered = dict.fromkeys(description["labels"], (description["modality"],))
-    modalities = {label.lower(): each for label, each in offered.items()}.get(
-        name.label.lower()
-    )
-    if modalities is None:
-        return f"{name.provider} has no {name.label}; {suggest(name.label, offered)}"
+def _label_problem(name: Name, modality: Modality | None, models: Models) -> str:
+    offered = _offered_labels(name.provider, models)
+    spellings = {label.lower(): label for label in offered}
+    label = spellings.get(name.label.lower())
+    if label is None:
+        hint = suggest(name.label, offered)
+        return f"{name.provider} has no {name.label}; {hint}"
+
+    modalities = offered[label]
     if modality and modality not in modalities:
-        return (
-            f"{name.provider}:{name.label} is for {modalities[0]}, "
-            f"and the template for {modality}."
-        )
+        typed = f"{name.provider}:{name.label}"
+        return f"{typed} is for {modalities[0]}, and the template for {modality}."
     return ""
 
 
-def _own_entries(section: Section) -> Iterator[Entry]:
+def _offered_labels(provider: str, models: Models) -> dict[str, tuple[Modality, ...]]:
+    """The labels of a provider, each with the modalities on which it is found."""
+    if provider == IMAGE:
+        return dict(IMAGE_LABELS)
+    description = models.describe(provider)
+    modalities = (description["modality"],)
+    return dict.fromkeys(description["labels"], modalities)
+
+
+def _check_template_name(section: Section) -> None:
+    name = section.name
+    is_plain_ascii = name.isascii() and name.isprintable()
+    if not is_plain_ascii or "\\" in name:
+        section.complain(
+            "",
+            "the name goes into DICOM, so keep it to ASCII without backslashes.",
+        )
+
+
+def _parents(
+    section: Section,
+    names: Sequence[str],
+    earlier: dict[str, Template],
+) -> list[Template]:
+    """The templates that a section extends."""
+    parents = []
+    for name in names:
+        if name in earlier:
+            parents.append(earlier[name])
+        else:
+            hint = suggest(name, earlier)
+            section.complain("extends", f"no template {name} above; {hint}")
+    return parents
+
+
+def _read_entries(section: Section) -> Entries:
+    """Read the `structure.NAME` and `helper.NAME` lines."""
     helpers = section.dotted("helper")
-    for name, text in section.dotted("structure", "helper").items():
+    entries = {}
+    for name, formula in section.dotted("structure", "helper").items():
         entry = Entry(
-            name,
-            Name("Body", IMAGE),
-            term_for(name),
-            section.location,
-            name not in helpers,
+            name=name,
+            expression=_PLACEHOLDER_FORMULA,
+            term=term_for(name),
+            location=section.location,
+            is_sent=name not in helpers,
         )
         try:
             if entry.is_sent:
                 require_valid_name(name)
-            entry = replace(entry, expression=parse(text))
+            entry = replace(entry, expression=parse(formula))
         except ValueError as error:
             section.complain(entry.key, f"{error}.")
-        sides = {side_of(each.label) for each in names_in(entry.expression)}
-        if len(sides) == 1 and len({*sides, side_of(name)} - {None}) == 2:
-            section.complain(
-                entry.key, f"{name} is made from the other side; check the names."
-            )
-        yield entry
+
+        if _is_made_from_the_other_side(entry):
+            problem = f"{name} is made from the other side; check the names."
+            section.complain(entry.key, problem)
+        entries[name.lower()] = entry
+    return entries
 
 
-def _apply_styles(section: Section, entries: dict[str, Entry]) -> None:
-    styles: dict[str, Callable[[Entry, str], Entry]] = {
-        "color": lambda e, text: replace(e, term=replace(e.term, color=_color(text))),
-        "type": lambda e, text: replace(
-            e, term=replace(e.term, type=_one_of(text, RoiType))
-        ),
-        "skip_checks": lambda e, text: replace(
-            e,
-            skipped_checks=frozenset(
-                _one_of(check, Check) for check in split_list(text)
-            ),
-        ),
-    }
-    for prefix, style in (styles | {"colour": styles["color"]}).items():
-        for name, text in section.dotted(prefix).items():
-            try:
-                if name.lower() not in entries:
-                    known = [entry.name for entry in entries.values()]
-                    raise ValueError(f"no such structure; {suggest(name, known)}")
-                entries[name.lower()] = style(entries[name.lower()], text)
-            except ValueError as error:
-                section.complain(f"{prefix}.{name}", str(error))
+def _is_made_from_the_other_side(entry: Entry) -> bool:
+    """Whether a left structure is made only from right ones, or the reverse."""
+    source_sides = {side_of(name.label) for name in names_in(entry.expression)}
+    side = side_of(entry.name)
+    if side == "L":
+        return source_sides == {"R"}
+    if side == "R":
+        return source_sides == {"L"}
+    return False
 
 
-def _color(text: str) -> Color:
-    parts = text.replace(",", " ").split()
-    try:
-        red, green, blue = (
-            bytes.fromhex(text[1:]) if text[:1] == "#" else bytes(map(int, parts))
+def _check_sent_structures(section: Section, template: Template) -> None:
+    if not template.sent:
+        section.complain(
+            "",
+            "no structures; add one, such as `structure.Body = image:Body`.",
         )
+    externals = [entry for entry in template.sent if entry.term.type == "EXTERNAL"]
+    if len(externals) > 1:
+        first, second = externals[:2]
+        section.complain(
+            f"type.{second.name}",
+            f"{first.name} is EXTERNAL already; use ORGAN.",
+        )
+
+
+def _apply_styles(section: Section, entries: Entries) -> None:
+    """Change the entries as the `color`, `type` and `skip_checks` lines say."""
+    styles: dict[str, Callable[[Entry, str], Entry]] = {
+        "color": _with_color,
+        "type": _with_roi_type,
+        "skip_checks": _with_skipped_checks,
+        "colour": _with_color,
+    }
+    for prefix, apply_style in styles.items():
+        for name, text in section.dotted(prefix).items():
+            key = f"{prefix}.{name}"
+            entry = entries.get(name.lower())
+            if entry is None:
+                hint = _suggest_entry(name, entries)
+                section.complain(key, f"no such structure; {hint}")
+                continue
+            try:
+                entries[name.lower()] = apply_style(entry, text)
+            except ValueError as error:
+                section.complain(key, str(error))
+
+
+def _with_color(entry: Entry, text: str) -> Entry:
+    term = replace(entry.term, color=_parse_color(text))
+    return replace(entry, term=term)
+
+
+def _with_roi_type(entry: Entry, text: str) -> Entry:
+    roi_type = _one_of(text, get_args(RoiType))
+    term = replace(entry.term, type=roi_type)
+    return replace(entry, term=term)
+
+
+def _with_skipped_checks(entry: Entry, text: str) -> Entry:
+    all_checks = get_args(Check)
+    checks = [_one_of(item, all_checks) for item in split_list(text)]
+    return replace(entry, skipped_checks=frozenset(checks))
+
+
+def _parse_color(text: str) -> Color:
+    """Read a colour that is written as `255, 128, 0` or as `#ff8000`."""
+    try:
+        if text.startswith("#"):
+            channels = bytes.fromhex(text.removeprefix("#"))
+        else:
+            numbers = text.replace(",", " ").split()
+            # A number outside 0 to 255 is no byte, and raises ValueError.
+            channels = bytes(int(number) for number in numbers)
+        red, green, blue = channels
     except ValueError:
-        raise ValueError(
-            "give red, green and blue from 0 to 255, such as 255, 128, 0."
-        ) from None
+        advice = "give red, green and blue from 0 to 255, such as 255, 128, 0."
+        raise ValueError(advice) from None
     return red, green, blue
 
 
-def _one_of(text: str, literal: Any) -> Any:
-    for choice in get_args(literal):
+def _one_of(text: str, choices: Sequence[Choice]) -> Choice:
+    """The choice that a text names, in any letter case."""
+    for choice in choices:
         if choice.lower() == text.lower():
             return choice
-    raise ValueError(f"{text!r} is unknown; {suggest(text, get_args(literal))}")
+    raise ValueError(f"{text!r} is unknown; {suggest(text, choices)}")
 
 
-def _in_order(section: Section, entries: dict[str, Entry]) -> dict[str, Entry]:
-    """As listed, except that an entry waits for those that it is made from."""
-    ordered: dict[str, Entry] = {}
+def _in_order(section: Section, entries: Entries) -> Entries:
+    """Keep the listed order, but put each entry after those that it is made from."""
+    ordered: Entries = {}
     begun: set[str] = set()
 
     def place(entry: Entry) -> None:
         begun.add(entry.name.lower())
-        for name in (
-            each.label for each in names_in(entry.expression) if not each.provider
-        ):
-            if name.lower() not in entries:
-                hint = suggest(name, [each.name for each in entries.values()])
-                spaces = " Put spaces around a minus sign." * ("-" in name)
-                section.complain(entry.key, f"no structure {name} here; {hint}{spaces}")
-            elif name.lower() not in begun:
-                place(entries[name.lower()])
-            elif name.lower() not in ordered:
-                section.complain(
-                    entry.key, f"made from itself, by way of {name}; break the circle."
-                )
+        for name in _entries_named_by(entry):
+            key = name.lower()
+            if key not in entries:
+                section.complain(entry.key, _unknown_entry_problem(name, entries))
+            elif key not in begun:
+                place(entries[key])
+            elif key not in ordered:
+                # It was begun and is not yet placed, so it is waiting for this entry.
+                problem = f"made from itself, by way of {name}; break the circle."
+                section.complain(entry.key, problem)
         ordered[entry.name.lower()] = entry
 
     for key, entry in entries.items():
         if key not in begun:
             place(entry)
     return ordered
+
+
+def _entries_named_by(entry: Entry) -> list[str]:
+    """The names in an entry's formula that stand for other entries of the template."""
+    names = names_in(entry.expression)
+    return [name.label for name in names if not name.provider]
+
+
+def _unknown_entry_problem(name: str, entries: Entries) -> str:
+    problem = f"no structure {name} here; {_suggest_entry(name, entries)}"
+    if "-" in name:
+        problem += " Put spaces around a minus sign."
+    return problem
+
+
+def _suggest_entry(name: str, entries: Entries) -> str:
+    return suggest(name, [entry.name for entry in entries.values()])

@@ -3,7 +3,7 @@
 import re
 
 from contour_node.config import sections
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from tests.support.scans import ROOT
 
 PAGE = ROOT / "docs" / "settings.md"

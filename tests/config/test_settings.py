@@ -1,7 +1,7 @@
 import pytest
 
+from contour_node.config.loading import load_settings
 from contour_node.config.routing import Candidate, choose_route
-from contour_node.config.settings import load_settings
 from contour_node.dicom.instance import Instance
 from contour_node.errors import ConfigError
 from contour_node.installation import BUNDLED

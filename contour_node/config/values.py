@@ -1,0 +1,111 @@
+"""The kinds of value that an INI key can hold, and what is said of a wrong one.
+
+Each kind is a type that pydantic makes from the typed text. A `BeforeValidator`
+prepares that text, and an `AfterValidator` checks the result.
+"""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from contour_node.config.ini import split_list
+from contour_node.core.modality import Modality
+
+_AE_TITLE = re.compile(r"[ -\[\]-~]{1,16}")  # printable ASCII, without the backslash
+# A host name has a letter somewhere, which tells it from a mistyped IP address.
+_HOST_NAME = re.compile(r"[\w.-]*[a-z][\w.-]*", re.IGNORECASE | re.ASCII)
+_DEVICE = re.compile(r"auto|cpu|cuda(:\d{1,2})?")
+_DATABASE_URL = re.compile(r"postgres(ql)?://([^/@]*@)?[^/:@]*(:\d+)?/.+")
+
+_KEYS_WITH_SECRETS = ("database", "webhook")  # their values are never shown
+
+
+def checked_ae_title(text: str) -> str:
+    if not _AE_TITLE.fullmatch(text):
+        raise ValueError("an AE title has 1 to 16 ASCII characters and no backslash")
+    return text
+
+
+def _checked_host(text: str) -> str:
+    if _HOST_NAME.fullmatch(text):
+        return text.lower()
+    try:
+        return str(ipaddress.ip_address(text))
+    except ValueError:
+        raise ValueError("give an IP address or a host name, without a port") from None
+
+
+def _checked_host_or_network(text: str) -> str:
+    if "/" in text:
+        return str(ipaddress.ip_network(text))
+    return _checked_host(text)
+
+
+def _checked_device(text: str) -> str:
+    if not _DEVICE.fullmatch(text):
+        raise ValueError("use auto, cpu or cuda:N, such as cuda:0")
+    return text
+
+
+def _checked_database_url(text: str) -> str:
+    if not _DATABASE_URL.fullmatch(text):
+        raise ValueError(
+            "write postgresql://USER@HOST/NAME, or remove the line to use SQLite"
+        )
+    return text
+
+
+def _not_empty(text: str) -> str:
+    if not text:
+        raise ValueError("give a value, or remove the line")
+    return text
+
+
+def _items_of(text: str) -> list[str]:
+    trimmed = text.strip(", ")
+    return split_list(_not_empty(trimmed))
+
+
+ToLowerCase = BeforeValidator(str.lower)
+CommaSeparated = BeforeValidator(_items_of)
+
+AeTitle = Annotated[str, AfterValidator(checked_ae_title)]
+AnyCaseModality = Annotated[Modality, BeforeValidator(str.upper)]
+DatabaseUrl = Annotated[str, AfterValidator(_checked_database_url)]
+Device = Annotated[str, ToLowerCase, AfterValidator(_checked_device)]
+Email = Annotated[str, Field(pattern=r"^[!-~]+@[\w.-]+$")]
+FilePath = Annotated[Path, BeforeValidator(_not_empty)]
+Host = Annotated[str, AfterValidator(_checked_host)]
+HostOrNetwork = Annotated[str, AfterValidator(_checked_host_or_network)]
+Name = Annotated[str, ToLowerCase]
+Port = Annotated[int, Field(ge=1, le=65535)]
+WebUrl = Annotated[str, Field(pattern=r"^https?://[!-~]+$")]
+
+AeTitles = Annotated[tuple[AeTitle, ...], CommaSeparated]
+Emails = Annotated[tuple[Email, ...], CommaSeparated]
+FilePaths = Annotated[tuple[Path, ...], CommaSeparated]
+HostsOrNetworks = Annotated[tuple[HostOrNetwork, ...], CommaSeparated]
+Modalities = Annotated[tuple[AnyCaseModality, ...], CommaSeparated]
+Names = Annotated[tuple[Name, ...], CommaSeparated]
+
+
+def value_problem(key: str, finding: Mapping[str, Any]) -> str:
+    """Word for an administrator what pydantic has found wrong in a key's value."""
+    if key in _KEYS_WITH_SECRETS:
+        value = "this"
+    else:
+        value = repr(finding["input"])
+    return f"{value} will not do: {_advice(finding)}."
+
+
+def _advice(finding: Mapping[str, Any]) -> str:
+    if finding["type"] == "string_pattern_mismatch":
+        return "write it in full, like https://host/path or name@host"
+    if finding["type"] == "bool_parsing":
+        return "use yes or no"
+    message = str(finding["msg"]).removeprefix("Value error, ")
+    return message.replace("Input should be", "it must be")
