@@ -1,7 +1,10 @@
+"""Running the contour-node command as `python -m contour_node`."""
+
 import sys
 from pathlib import Path
 
-# `python -m` puts the current folder first, where one named like a library would hide it.
+# `python -m` searches the current folder first, where a file or folder that is named
+# like a library would hide that library.
 if sys.path[0] == str(Path.cwd()):
     del sys.path[0]
 

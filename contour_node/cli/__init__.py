@@ -1,1 +1,5 @@
-"""The contour-node command. Heavy imports wait until a command needs them."""
+"""The contour-node command.
+
+Each command imports what it needs only when it runs, so that `--help` and the queue
+commands start without torch, scipy or matplotlib. A command's docstring is its help.
+"""

@@ -1,16 +1,17 @@
-"""The whole path on one machine: scanner, node and planning system, over real DICOM."""
+"""The demo: a scanner, a node and a planning system on one machine, over real DICOM."""
 
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TextIO, TypeVar
+from typing import TextIO
 
+from contour_node.config.loading import load_settings
 from contour_node.config.sections import PeerKeys
-from contour_node.config.settings import load_settings
+from contour_node.core.modality import Modality
 from contour_node.dicom.export import write_series
 from contour_node.dicom.folder import Listing, choose_series
 from contour_node.dicom.instance import Instance
@@ -25,16 +26,24 @@ from contour_node.qa.synthetic import average_head
 from contour_node.store.audit import parse_line
 from contour_node.store.audit_file import LOG_FILE
 
-Result = TypeVar("Result")
+Routes = dict[str, str]  # the name of a template, by the AE title that leads to it
 
-_SCANNER = "SCANNER"
+_HEAD_TEMPLATES = {
+    Modality.CT: "head-neck",
+    Modality.MR: "brain-mr",
+}
+_OUTLINE_TEMPLATE = "body"
+_LAST_EVENTS = ("delivered", "held", "failed", "ignored")  # of a job
+_POLL_SECONDS = 0.1
+
+_SCANNER = client.Caller("SCANNER")
 _INI = """
 [node]
 port = {port}
 quiet_seconds = 1
 min_free_gb = 0
 [source:scanner]
-ae_title = {scanner}
+ae_title = {scanner_title}
 host = {host}
 [destination:tps]
 ae_title = TPS
@@ -42,98 +51,158 @@ host = {host}
 port = {tps_port}
 non_axial = send
 """
-_ROUTE = "[route:{template}]\ncalled_ae = {title}\ntemplate = {template}\ndestinations = tps\n"
+_INI_ROUTE = """\
+[route:{template}]
+called_ae = {title}
+template = {template}
+destinations = tps
+"""
+
+
+@dataclass(frozen=True)
+class _Node:
+    """A node that runs in a process of its own."""
+
+    process: "subprocess.Popen[bytes]"
+    port: int
+    audit_log: TextIO
+
+    def wait_for_echo(self, peer: PeerKeys) -> None:
+        while True:
+            try:
+                client.echo(_SCANNER, peer)
+                return
+            except client.PeerError:
+                self._pause()
+
+    def follow_job(self) -> dict[str, str]:
+        """Print the audit lines of a job until it ends, and return its last event."""
+        while True:
+            line = self.audit_log.readline()
+            if not line:
+                self._pause()
+                continue
+            event = parse_line(line)
+            if "job" in event:
+                print(line, end="", flush=True)
+            if event["event"] in _LAST_EVENTS:
+                return event
+
+    def _pause(self) -> None:
+        if self.process.poll() is not None:
+            raise ContourNodeError("The node stopped.")
+        time.sleep(_POLL_SECONDS)
 
 
 def run_demo(
-    folder: Path | None, series: str | None, template: str | None, output: Path
+    folder: Path | None,
+    series: str | None,
+    template: str | None,
+    output: Path,
 ) -> None:
-    """A series of unknown anatomy that a head model holds is sent again for its outline."""
-    images = choose_series(Listing.at(folder), series) if folder else []
-    head = "brain-mr" if images and images[0].text("Modality") == "MR" else "head-neck"
-    names = [template] if template else [head, "body"] if folder else [head]
-    routes = {
-        f"CONTOUR{n}": load_settings(None).template(name).name
-        for n, name in enumerate(names, 1)
-    }
-    with TemporaryDirectory() as temporary, closing(StandIn()) as tps:
+    """Send a series through a temporary node, and save what the planning system gets.
+
+    Without a folder, the series is the built-in average head.
+    """
+    images = []
+    if folder:
+        images = choose_series(Listing.at(folder), series)
+    routes = _routes_for(_templates_to_try(template, images))
+
+    with TemporaryDirectory() as temporary, closing(StandIn()) as planning_system:
         scratch = Path(temporary)
         if folder is None:
-            folder = scratch / "head"
-            write_series(
-                average_head(), folder, PatientName="Average^Head", PatientID="DEMO"
-            )
-            images = choose_series(Listing.at(folder), series)
-        with _temporary_node(scratch, tps.port, routes) as (process, port, audit):
-            for title, name in routes.items():
-                node = PeerKeys(ae_title=title, host=LOOPBACK, port=port, tls=False)
-                _wait(process, partial(_answers, node))
-                print(
-                    f"Pushing {len(images)} images to {node.address} for {name}",
-                    flush=True,
-                )
-                client.push(
-                    client.Caller(_SCANNER), node, [image.path for image in images]
-                )
-                if (ending := _follow(process, audit))["event"] == "delivered":
-                    break
-            else:
-                raise ContourNodeError(
-                    f"The series was {ending['event']}: {ending['reason']}"
-                )
-        output.mkdir(parents=True, exist_ok=True)
-        (output / "rtstruct.dcm").write_bytes(tps.received[0])
-        rois = read_rois(Instance.read(tps.received[0]).header)
-        save_overlay(assemble_series(images).volume, rois, output / "overlay.png")
-    print(
-        f"The planning system received {output / 'rtstruct.dcm'}; see {output / 'overlay.png'}"
-    )
+            images = _write_average_head(scratch / "head", series)
+        with _temporary_node(scratch, planning_system.port, routes) as node:
+            _push_until_delivered(node, routes, images)
+        rtstruct = planning_system.received[0]
+        _save_results(rtstruct, images, output)
+
+
+def _templates_to_try(template: str | None, images: list[Instance]) -> list[str]:
+    """Choose templates for the user's images or, without any, for the average head.
+
+    The user's images may show any anatomy. If the head model holds them, they are
+    sent again for their outline alone.
+    """
+    if template:
+        return [template]
+    if not images:
+        return [_HEAD_TEMPLATES[Modality.CT]]
+    modality = images[0].modality
+    assert modality is not None, "a chosen series holds only images"
+    return [_HEAD_TEMPLATES[modality], _OUTLINE_TEMPLATE]
+
+
+def _routes_for(template_names: list[str]) -> Routes:
+    """Give each template an AE title, and refuse one that is not ready to run."""
+    settings = load_settings(None)
+    routes = {}
+    for number, name in enumerate(template_names, start=1):
+        routes[f"CONTOUR{number}"] = settings.template(name).name
+    return routes
+
+
+def _write_average_head(folder: Path, series: str | None) -> list[Instance]:
+    write_series(average_head(), folder, PatientName="Average^Head", PatientID="DEMO")
+    return choose_series(Listing.at(folder), series)
 
 
 @contextmanager
-def _temporary_node(
-    folder: Path, tps_port: int, routes: dict[str, str]
-) -> Iterator[tuple["subprocess.Popen[bytes]", int, TextIO]]:
-    """Its process, its port and its audit log. It has the user's own models too."""
-    config, port, data_dir = folder / "node.ini", free_port(), folder / "var"
-    text = _INI.format(port=port, scanner=_SCANNER, host=LOOPBACK, tps_port=tps_port)
-    config.write_text(
-        text + "".join(_ROUTE.format(title=t, template=n) for t, n in routes.items())
-    )
+def _temporary_node(folder: Path, tps_port: int, routes: Routes) -> Iterator[_Node]:
+    """Run a node with its files in this folder. It has the user's own models too."""
+    port = free_port()
+    config = folder / "node.ini"
+    config.write_text(_ini_text(port, tps_port, routes))
+
+    data_dir = folder / "var"
     data_dir.mkdir()
-    (data_dir / "models").symlink_to(load_settings(None).models.site_folder)
+    user_models = load_settings(None).models.site_folder
+    (data_dir / "models").symlink_to(user_models)
+
     command = module_command("contour_node", "serve", "-c", str(config))
-    with (
-        (data_dir / LOG_FILE).open("a+") as audit,
-        subprocess.Popen(command) as process,
-    ):
+    audit_file = data_dir / LOG_FILE
+    with audit_file.open("a+") as audit_log, subprocess.Popen(command) as process:
         try:
-            yield process, port, audit
+            yield _Node(process, port, audit_log)
         finally:
             process.terminate()
 
 
-def _answers(node: PeerKeys) -> bool:
-    try:
-        client.echo(client.Caller(_SCANNER), node)
-    except client.PeerError:
-        return False
-    return True
+def _ini_text(port: int, tps_port: int, routes: Routes) -> str:
+    text = _INI.format(
+        port=port,
+        scanner_title=_SCANNER.ae_title,
+        host=LOOPBACK,
+        tps_port=tps_port,
+    )
+    for title, template in routes.items():
+        text += _INI_ROUTE.format(title=title, template=template)
+    return text
 
 
-def _wait(process: "subprocess.Popen[bytes]", get: Callable[[], Result]) -> Result:
-    while not (result := get()):
-        if process.poll() is not None:
-            raise ContourNodeError("The node stopped.")
-        time.sleep(0.1)
-    return result
+def _push_until_delivered(node: _Node, routes: Routes, images: list[Instance]) -> None:
+    """Push the images to one route after another, until one of them gives a result."""
+    paths = [image.path for image in images]
+    for title, template in routes.items():
+        peer = PeerKeys(ae_title=title, host=LOOPBACK, port=node.port, tls=False)
+        node.wait_for_echo(peer)
+        news = f"Pushing {len(paths)} images to {peer.address} for {template}"
+        print(news, flush=True)
+        client.push(_SCANNER, peer, paths)
+        ending = node.follow_job()
+        if ending["event"] == "delivered":
+            return
+    raise ContourNodeError(f"The series was {ending['event']}: {ending['reason']}")
 
 
-def _follow(process: "subprocess.Popen[bytes]", audit: TextIO) -> dict[str, str]:
-    """Shows a job's lines, and returns its last."""
-    while True:
-        event = parse_line(line := _wait(process, audit.readline))
-        if "job" in event:
-            print(line, end="", flush=True)
-        if event["event"] in ("delivered", "held", "failed", "ignored"):
-            return event
+def _save_results(rtstruct: bytes, images: list[Instance], output: Path) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    rtstruct_file = output / "rtstruct.dcm"
+    rtstruct_file.write_bytes(rtstruct)
+
+    rois = read_rois(Instance.read(rtstruct).header)
+    volume = assemble_series(images).volume
+    overlay_file = output / "overlay.png"
+    save_overlay(volume, rois, overlay_file)
+    print(f"The planning system received {rtstruct_file}; see {overlay_file}")

@@ -9,12 +9,12 @@ import typer
 
 import contour_node
 from contour_node.cli.contouring import TemplateName
-from contour_node.cli.options import (
-    AsJson,
-    OptionalConfig,
+from contour_node.cli.options import AsJson, OptionalConfig, operator
+from contour_node.cli.output import (
+    Row,
     complain,
-    operator,
     print_rows,
+    print_table,
     progress_bars,
 )
 from contour_node.errors import ContourNodeError
@@ -22,10 +22,22 @@ from contour_node.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from contour_node.evaluation.cohorts import Evaluation
+    from contour_node.evaluation.drawings import Drawing
+
+_DEFAULT_TOLERANCE_MM = 3
+_DOSE_COLUMNS = ("difference_dmean_gy", "disagreements")
+_OBSERVER_COLUMNS = (
+    "structure",
+    "rank",
+    "mean_dice",
+    "staple_dice",
+    "volume_cc",
+    "observer",
+)
 
 
 def _checked_metrics(metrics: list[str] | None) -> list[str] | None:
-    """A misspelt metric is wrong usage, which has an exit status of its own."""
+    """Refuse a misspelt metric as wrong usage, which has an exit status of its own."""
     from contour_node.evaluation.dvh import parse_metric
 
     try:
@@ -37,42 +49,66 @@ def _checked_metrics(metrics: list[str] | None) -> list[str] | None:
 
 
 Tolerance = Annotated[
-    float, typer.Option(min=0, help="In mm, for surface Dice and added path.")
+    float,
+    typer.Option(
+        min=0,
+        help="The tolerance in mm, for the surface Dice and the added path length.",
+    ),
 ]
 CommonSlices = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help="Compare it only where both are drawn."),
+    typer.Option(
+        metavar="NAME",
+        help="Compare this structure only on the slices where both sets draw it. "
+        "Repeat the option for each such structure.",
+    ),
 ]
 Metrics = Annotated[
     list[str] | None,
     typer.Option(
-        callback=_checked_metrics, help="A further dose metric: D98%, D2cc, V20Gy."
+        callback=_checked_metrics,
+        help="Also give this dose metric, such as D98%, D2cc or V20Gy. "
+        "Repeat the option for each metric.",
     ),
 ]
 Constraints = Annotated[
-    Path | None, typer.Option(help="An INI file with [constraints].")
+    Path | None,
+    typer.Option(help="Test the dose against the [constraints] of this INI file."),
 ]
 CsvFile = Annotated[
-    Path | None, typer.Option("--csv", help="Also write every row here.")
+    Path | None,
+    typer.Option("--csv", help="Also write every row to this CSV file."),
 ]
 
 
 def evaluate(
-    auto: Annotated[Path, typer.Option(help="An RTSTRUCT, or a folder of them.")],
+    auto: Annotated[
+        Path,
+        typer.Option(help="The automatic contours: an RTSTRUCT, or a folder of them."),
+    ],
     reference: Annotated[
-        Path, typer.Option(help="Likewise; paired by frame of reference.")
+        Path,
+        typer.Option(
+            help="The reference contours: an RTSTRUCT, or a folder of them. "
+            "They are paired with the automatic ones by frame of reference.",
+        ),
     ],
     images: Annotated[
-        Path | None, typer.Option(help="A folder: compare on the images' grid.")
+        Path | None,
+        typer.Option(help="Compare on the grid of the images in this folder."),
     ] = None,
     dose: Annotated[
-        Path | None, typer.Option(help="An RTDOSE, or a folder of them.")
+        Path | None,
+        typer.Option(help="Also compare doses, from an RTDOSE or a folder of them."),
     ] = None,
-    tolerance: Tolerance = 3,
+    tolerance: Tolerance = _DEFAULT_TOLERANCE_MM,
     common_slices: CommonSlices = None,
     metric: Metrics = None,
     constraints: Constraints = None,
-    html: Annotated[Path | None, typer.Option(help="Also write a report here.")] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(help="Also write a report to this HTML file."),
+    ] = None,
     csv: CsvFile = None,
     as_json: AsJson = False,
     config: OptionalConfig = None,
@@ -98,13 +134,18 @@ def evaluate(
 
 def commission(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Series, approved RTSTRUCTs, doses.")
+        Path,
+        typer.Argument(
+            metavar="DIR",
+            help="A folder with image series, their approved RTSTRUCTs and any doses.",
+        ),
     ],
     template: TemplateName,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The HTML report to write.")
+        Path,
+        typer.Option("--output", "-o", help="Write the report to this HTML file."),
     ],
-    tolerance: Tolerance = 3,
+    tolerance: Tolerance = _DEFAULT_TOLERANCE_MM,
     common_slices: CommonSlices = None,
     metric: Metrics = None,
     constraints: Constraints = None,
@@ -113,13 +154,13 @@ def commission(
     config: OptionalConfig = None,
 ) -> None:
     """Run a template on approved cases, and write a report to sign."""
-    from contour_node.config.settings import load_settings
+    from contour_node.config.loading import load_settings
     from contour_node.evaluation.comparison import Options
     from contour_node.qa import commissioning
 
     keep_freed_memory()
     settings = load_settings(config)
-    chosen = settings.template(template)
+    chosen_template = settings.template(template)
     options = Options.checked(
         aliases=settings.aliases,
         tolerance_mm=tolerance,
@@ -129,21 +170,27 @@ def commission(
     )
     with progress_bars() as progress:
         evaluation = commissioning.commission(
-            folder, chosen, settings, options, output, operator(), progress
+            folder=folder,
+            template=chosen_template,
+            settings=settings,
+            options=options,
+            report_file=output,
+            operator=operator(),
+            progress=progress,
         )
     _show(evaluation, csv, as_json)
 
 
 def dvh(
-    structures: Annotated[Path, typer.Option(help="An RTSTRUCT.")],
-    dose: Annotated[Path, typer.Option(help="An RTDOSE.")],
+    structures: Annotated[Path, typer.Option(help="The RTSTRUCT with the structures.")],
+    dose: Annotated[Path, typer.Option(help="The RTDOSE with the dose.")],
     metric: Metrics = None,
     constraints: Constraints = None,
     csv: CsvFile = None,
     as_json: AsJson = False,
     config: OptionalConfig = None,
 ) -> None:
-    """Dose-volume figures for each structure."""
+    """Show dose-volume figures for each structure."""
     from contour_node.evaluation.reports import write_csv
 
     table = contour_node.dvh(
@@ -167,68 +214,96 @@ def observers(
         list[str],
         typer.Argument(
             metavar="FILE[:SUFFIX]...",
-            help="A suffix picks one set of several in a file.",
+            help="The RTSTRUCT of each observer. If one file holds several observers, "
+            "add the suffix with which this observer's structure names end.",
         ),
     ],
     auto: Annotated[
-        Path | None, typer.Option(help="An RTSTRUCT to rank among them.")
+        Path | None,
+        typer.Option(help="An automatic RTSTRUCT to rank among the observers."),
     ] = None,
     as_json: AsJson = False,
     config: OptionalConfig = None,
 ) -> None:
-    """Compare several observers with each other, with their STAPLE consensus, and with a model."""
-    from contour_node.config.settings import load_settings
+    """Compare the contours of several observers.
+
+    They are compared with each other, with their STAPLE consensus and with a model.
+    """
+    from contour_node.config.loading import load_settings
     from contour_node.evaluation.drawings import Drawing
-    from contour_node.evaluation.observers import (
-        MAX_OBSERVERS,
-        compare_observers,
-        with_suffix,
-    )
+    from contour_node.evaluation.observers import MAX_OBSERVERS, compare_observers
 
-    if not 2 <= len(set(files)) <= MAX_OBSERVERS:
+    observer_count = len(set(files))
+    if not 2 <= observer_count <= MAX_OBSERVERS:
         raise typer.BadParameter(f"name 2 to {MAX_OBSERVERS} observers")
-    parts = {
-        each: (each, "") if Path(each).exists() else each.rpartition(":")[::2]
-        for each in files
-    }
+
+    drawings = _read_observers(files)
+    auto_drawing = Drawing.read(auto) if auto else None
+    aliases = load_settings(config).aliases
+    rows = list(compare_observers(drawings, auto_drawing, aliases))
+    print_rows(rows, _OBSERVER_COLUMNS, as_json)
+
+
+def _read_observers(arguments: list[str]) -> dict[str, Drawing]:
+    """The drawing of each observer, by the `FILE[:SUFFIX]` that names it."""
+    from contour_node.evaluation.drawings import Drawing
+    from contour_node.evaluation.observers import with_suffix
+
+    suffixes_by_file: dict[str, list[str]] = {}
+    for argument in arguments:
+        file, suffix = _split_suffix(argument)
+        suffixes_by_file.setdefault(file, []).append(suffix)
+
     drawings = {}
-    for each, (path, suffix) in parts.items():
-        siblings = [other for own, other in parts.values() if own == path]
-        drawings[each] = with_suffix(Drawing.read(Path(path or each)), suffix, siblings)
-        if not drawings[each].rois:
-            raise ContourNodeError(f"No structure's name in {path} ends in {suffix}.")
-    rows = list(
-        compare_observers(
-            drawings,
-            Drawing.read(auto) if auto else None,
-            load_settings(config).aliases,
-        )
-    )
-    print_rows(
-        rows,
-        ("structure", "rank", "mean_dice", "staple_dice", "volume_cc", "observer"),
-        as_json,
-    )
+    for argument in dict.fromkeys(arguments):
+        file, suffix = _split_suffix(argument)
+        whole_drawing = Drawing.read(Path(file))
+        drawing = with_suffix(whole_drawing, suffix, suffixes_by_file[file])
+        if not drawing.rois:
+            raise ContourNodeError(f"No structure's name in {file} ends in {suffix}.")
+        drawings[argument] = drawing
+    return drawings
 
 
-def _show(cohort: Evaluation, csv: Path | None, as_json: bool) -> None:
+def _split_suffix(argument: str) -> tuple[str, str]:
+    """Split `FILE[:SUFFIX]`. The name of an existing file may itself hold a colon."""
+    file, _, suffix = argument.rpartition(":")
+    if not file or Path(argument).exists():
+        return argument, ""
+    return file, suffix
+
+
+def _show(evaluation: Evaluation, csv: Path | None, as_json: bool) -> None:
+    """Print an evaluation. A table of several cases has only their means."""
+    rows = evaluation.rows()
+    if csv:
+        evaluation.save_csv(csv)
+
+    cases = {row["case"] for row in rows}
+    if len(cases) > 1 and not as_json:
+        _print_means(evaluation)
+    else:
+        print_rows(rows, _comparison_columns(rows), as_json)
+    for warning in evaluation.warnings:
+        complain(warning)
+
+
+def _comparison_columns(rows: list[Row]) -> list[str]:
     from contour_node.evaluation import statistics
 
-    rows = cohort.rows()
-    if csv:
-        cohort.save_csv(csv)
     columns = ["structure", "auto_structure", *statistics.GEOMETRIC]
-    columns += [
-        key
-        for key in ("difference_dmean_gy", "disagreements")
-        if any(key in row for row in rows)
-    ]
-    if not as_json and len({row["case"] for row in rows}) > 1:
-        rows = statistics.summary_rows(statistics.by_group(cohort.comparisons))
-        rows = [
-            row | {key: row[key].mean for key in statistics.GEOMETRIC} for row in rows
-        ]
-        columns = ["structure", "cases", "missed", *statistics.GEOMETRIC]
-    print_rows(rows, columns, as_json)
-    for note in cohort.warnings:
-        complain(note)
+    for column in _DOSE_COLUMNS:
+        if any(column in row for row in rows):
+            columns.append(column)
+    return columns
+
+
+def _print_means(evaluation: Evaluation) -> None:
+    from contour_node.evaluation import statistics
+
+    groups = statistics.by_group(evaluation.comparisons)
+    rows = []
+    for summary in statistics.summary_rows(groups):
+        means = {metric: summary[metric].mean for metric in statistics.GEOMETRIC}
+        rows.append(summary | means)
+    print_table(rows, ["structure", "cases", "missed", *statistics.GEOMETRIC])

@@ -1,97 +1,142 @@
 """Commands that watch over a node in clinical use."""
 
+from __future__ import annotations
+
 import json
 import math
 import socket
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from contour_node.cli.alerts import print_alerts
-from contour_node.cli.options import AsJson, Config, complain, print_fields, print_rows
-from contour_node.cli.queue import NeverStartedError, existing_store
+from contour_node.cli.node_store import NeverStartedError, existing_store
+from contour_node.cli.options import AsJson, Config, operator
+from contour_node.cli.output import (
+    Row,
+    complain,
+    print_fields,
+    print_rows,
+    print_table,
+)
 from contour_node.errors import ContourNodeError
 from contour_node.memory import keep_freed_memory
 
+if TYPE_CHECKING:
+    from contour_node.config.settings import Settings
+    from contour_node.store.status import Status
+
+_ROUTE_COLUMNS = ("route", "template", "commissioning")
+_DESTINATION_COLUMNS = ("name", "address", "waiting", "problem")
+_PHANTOM_COLUMNS = ("structure", "volume_cc", "centre_mm")
+_MM3_PER_CC = 1000
+
 
 def status(config: Config, as_json: AsJson = False) -> None:
-    """Show roles and their devices, the queue, the disk, destinations, routes and alerts."""
-    from contour_node.config.commissioning import commissioning_status
-    from contour_node.config.settings import load_settings
+    """Show the state of the node.
+
+    This covers the roles and their devices, the queue, the disk, the destinations, the
+    routes and the open alerts.
+    """
+    from contour_node.config.loading import load_settings
     from contour_node.service.conditions import disk_condition
     from contour_node.store.status import read_status
 
     settings = load_settings(config)
-    templates = {
-        route.name: settings.template(route.keys.template) for route in settings.routes
-    }
-    routes = [
-        {
-            "route": route,
-            "template": own.name,
-            "commissioning": commissioning_status(own, settings),
-        }
-        for route, own in templates.items()
-    ]
+    routes = _route_rows(settings)
     try:
         store = existing_store(config)
-        now = read_status(store, settings)
     except NeverStartedError as error:
         complain(error)
-        now = None
-    if as_json:
-        print(json.dumps((asdict(now) if now else {}) | {"routes": routes}))
+        _print_routes_alone(routes, as_json)
         return
-    if now:
-        roles = [
-            f"{name} on {device}" if device else name
-            for name, device in now.roles.items()
-        ]
-        jobs = [f"{count} {state}" for state, count in now.jobs.items() if count]
-        print_fields(
-            {
-                "running": roles,
-                "NOT RUNNING": now.missing_roles,
-                "jobs": jobs or "none",
-                "disk": f"{now.free_gb:.0f} GB free",
-                "ALERT": list(disk_condition(store, settings).values()),
-            }
-        )
+
+    node_status = read_status(store, settings)
+    if as_json:
+        fields = asdict(node_status)
+        fields["routes"] = routes
+        print(json.dumps(fields))
+    else:
+        disk_alerts = disk_condition(store, settings).values()
+        _print_status(node_status, list(disk_alerts), routes)
+
+
+def _route_rows(settings: Settings) -> list[Row]:
+    from contour_node.config.commissioning import commissioning_status
+
+    rows = []
+    for route in settings.routes:
+        template = settings.template(route.keys.template)
+        row = {
+            "route": route.name,
+            "template": template.name,
+            "commissioning": commissioning_status(template, settings),
+        }
+        rows.append(row)
+    return rows
+
+
+def _print_routes_alone(routes: list[Row], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"routes": routes}))
+    else:
+        print_table(routes, _ROUTE_COLUMNS)
+
+
+def _print_status(status: Status, disk_alerts: list[str], routes: list[Row]) -> None:
+    roles = []
+    for role, device in status.roles.items():
+        roles.append(f"{role} on {device}" if device else role)
+    job_counts = []
+    for state, count in status.jobs.items():
+        if count:
+            job_counts.append(f"{count} {state}")
+    overview = {
+        "running": roles,
+        "NOT RUNNING": status.missing_roles,
+        "jobs": job_counts or "none",
+        "disk": f"{status.free_gb:.0f} GB free",
+        "ALERT": disk_alerts,
+    }
+    destinations = [asdict(destination) for destination in status.destinations]
+
+    print_fields(overview)
+    print()
+    print_table(destinations, _DESTINATION_COLUMNS)
+    print()
+    print_table(routes, _ROUTE_COLUMNS)
+    if status.open_alerts:
         print()
-        print_rows(
-            list(map(asdict, now.destinations)),
-            ("name", "address", "waiting", "problem"),
-            False,
-        )
-        print()
-    print_rows(routes, ("route", "template", "commissioning"), as_json=False)
-    if now and now.open_alerts:
-        print()
-        print_alerts(now)
+        print_alerts(status)
 
 
 def report(
     config: Config,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="HTML with charts.")
+        Path | None,
+        typer.Option("--output", "-o", help="Also write charts to this HTML file."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how planners have edited the contours, by structure, model and scanner."""
+    """Show how planners have edited the contours.
+
+    The figures are given by structure, model and scanner.
+    """
     from contour_node.qa.drift import VERDICTS, monitoring_report
     from contour_node.qa.reviews import charts_and_alerts
 
-    with existing_store(config).reading() as session:
+    store = existing_store(config)
+    with store.reading() as session:
         charts, alerts = charts_and_alerts(session)
     if output:
-        output.write_text(monitoring_report(charts, alerts), "utf-8")
-    print_rows(
-        [chart.row() for chart in charts],
-        ("structure", "model", "scanner", *VERDICTS, "mean_dice"),
-        as_json,
-    )
+        html = monitoring_report(charts, alerts)
+        output.write_text(html, encoding="utf-8")
+
+    rows = [chart.row() for chart in charts]
+    columns = ("structure", "model", "scanner", *VERDICTS, "mean_dice")
+    print_rows(rows, columns, as_json)
     for alert in alerts:
         complain(alert)
 
@@ -99,49 +144,71 @@ def report(
 def phantom(
     config: Config,
     calling_ae: Annotated[
-        str, typer.Option(help="A source on this machine.")
+        str,
+        typer.Option(
+            help="The AE title to send from. It must be that of a source on this "
+            "machine.",
+        ),
     ] = "CONTOUR_QA",
 ) -> None:
-    """Send a phantom in four positions through the running node, and say what should arrive."""
-    from contour_node.config.settings import load_settings
+    """Send a phantom through the running node.
+
+    It is sent in four patient positions. The command then says what the planning
+    system must show.
+    """
+    from contour_node.config.loading import load_settings
     from contour_node.qa.phantom import send_phantoms
+
+    settings = load_settings(config, to_serve=True)
+    patient_ids = send_phantoms(settings, calling_ae)
+    print(
+        f"Sent {', '.join(patient_ids)}. "
+        "In the planning system, each must show (DICOM x, y, z):"
+    )
+    print_table(_phantom_rows(), _PHANTOM_COLUMNS)
+    print(
+        "Marker_L is at the patient's left, front and top; "
+        "Marker_R at the right, back and bottom."
+    )
+
+
+def _phantom_rows() -> list[Row]:
     from contour_node.qa.synthetic import PHANTOM
 
-    patients = send_phantoms(load_settings(config, to_serve=True), calling_ae)
-    print(
-        f"Sent {', '.join(patients)}. In the planning system, each must show (DICOM x, y, z):"
-    )
-    rows = [
-        {
+    rows = []
+    for name, block in PHANTOM.items():
+        volume_mm3 = math.prod(block.sides_mm)
+        row = {
             "structure": name,
-            "volume_cc": math.prod(block.sides_mm) / 1000,
+            "volume_cc": volume_mm3 / _MM3_PER_CC,
             "centre_mm": block.centre_lps,
         }
-        for name, block in PHANTOM.items()
-    ]
-    print_rows(rows, rows[0], as_json=False)
-    print(
-        "Marker_L is at the patient's left, front and top; Marker_R at the right, back and bottom."
-    )
+        rows.append(row)
+    return rows
 
 
 def constancy(
     config: Config,
     accept: Annotated[
-        bool, typer.Option("--accept", help="Make this result the baseline.")
+        bool,
+        typer.Option("--accept", help="Make this result the new baseline."),
     ] = False,
 ) -> None:
-    """Contour the demo head now, and compare it with this machine's baseline."""
-    from contour_node.cli.options import operator
-    from contour_node.config.settings import load_settings
+    """Run the constancy test now.
+
+    This contours the demo head, and compares the result with this machine's baseline.
+    """
+    from contour_node.config.loading import load_settings
     from contour_node.pipeline import Pipeline
     from contour_node.qa.constancy import check_constancy
 
-    settings, owner = load_settings(config), f"{operator()}@{socket.gethostname()}"
+    settings = load_settings(config)
+    owner = f"{operator()}@{socket.gethostname()}"
     keep_freed_memory()
     pipeline = Pipeline(settings.models, settings.node.device)
-    if problem := check_constancy(
-        settings, existing_store(config), pipeline, owner, accept
-    ):
+    store = existing_store(config)
+
+    problem = check_constancy(settings, store, pipeline, owner, accept)
+    if problem:
         raise ContourNodeError(problem)
     print("The demo head's contours equal the baseline.")

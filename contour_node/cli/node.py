@@ -1,69 +1,103 @@
-"""Commands that run a node or look at one."""
+"""Commands that run a node, or check that it can run."""
+
+from __future__ import annotations
 
 import json
 import sys
 from contextlib import suppress
-from importlib import import_module
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, assert_never
 
 import typer
 
 from contour_node.cli.alerts import print_alerts
-from contour_node.cli.options import Config, complain
-from contour_node.cli.queue import existing_store
+from contour_node.cli.node_store import existing_store
+from contour_node.cli.options import Config
+from contour_node.cli.output import complain
 from contour_node.errors import REFUSED, ContourNodeError
 from contour_node.memory import keep_freed_memory
+
+if TYPE_CHECKING:
+    from contour_node.service.role import Role
+
+RoleName = Literal["listener", "worker", "sender", "console"]
 
 
 def serve(
     config: Config,
     role: Annotated[
-        Literal["listener", "worker", "sender", "console"] | None,
-        typer.Option(help="Run only this role."),
+        RoleName | None,
+        typer.Option(help="Run only this role of the node. By default, all are run."),
     ] = None,
+    # The supervisor hands each role the text of the files as it has read them.
     settings_on_stdin: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Receive series, contour them and send the results on."""
-    from contour_node.config.settings import load_settings
+    from contour_node.config.loading import load_settings
     from contour_node.service.process import run_role
     from contour_node.service.supervisor import supervise
 
     if role is None:
-        supervise(load_settings(config, to_serve=True), config)
+        settings = load_settings(config, to_serve=True)
+        supervise(settings, config)
         return
+
     if role == "worker":
         keep_freed_memory()
-    given = None
+    given_settings = None
     if settings_on_stdin:
-        given = load_settings(config, to_serve=True, texts=json.load(sys.stdin))
-    # By name, so that no role pays for another's imports.
-    module = "console.server" if role == "console" else f"service.{role}"
-    run_role(
-        config,
-        role,
-        getattr(import_module(f"contour_node.{module}"), role.title()),
-        given,
-    )
+        texts = json.load(sys.stdin)
+        given_settings = load_settings(config, to_serve=True, texts=texts)
+    run_role(config, role, _role_class(role), given_settings)
+
+
+def _role_class(role: RoleName) -> type[Role]:
+    """Import one role alone, so that it does not pay for the imports of the others."""
+    match role:
+        case "listener":
+            from contour_node.service.listener import Listener
+
+            return Listener
+        case "worker":
+            from contour_node.service.worker import Worker
+
+            return Worker
+        case "sender":
+            from contour_node.service.sender import Sender
+
+            return Sender
+        case "console":
+            from contour_node.console.server import Console
+
+            return Console
+        case _:
+            assert_never(role)
 
 
 def check(config: Config) -> None:
-    """Check the settings, models, device and disk, and C-ECHO each destination."""
-    from contour_node.config.settings import load_settings
+    """Check that the node is ready to run.
+
+    This checks the settings, the models, the device and the disk, and sends a C-ECHO to
+    each destination.
+    """
+    from contour_node.config.loading import load_settings
     from contour_node.service.diagnosis import checks
     from contour_node.store.status import read_status
 
     settings = load_settings(config, to_serve=True)
     print(f"ok      settings: {config}", flush=True)
-    failed = False
-    for subject, describe in checks(settings):
+
+    has_failed = False
+    for subject, run_check in checks(settings):
         try:
-            print(f"ok      {subject}: {describe()}", flush=True)
+            finding = run_check()
+            print(f"ok      {subject}: {finding}", flush=True)
         except ContourNodeError as error:
-            failed = True
+            has_failed = True
             complain(f"FAILED  {subject}: {error}")
-    with suppress(
-        ContourNodeError
-    ):  # no node has run yet, or the database has failed above
-        print_alerts(read_status(existing_store(config), settings))
-    if failed:
+
+    # There are no alerts to show if no node has run yet, or the database failed above.
+    with suppress(ContourNodeError):
+        store = existing_store(config)
+        print_alerts(read_status(store, settings))
+    if has_failed:
         raise typer.Exit(REFUSED)

@@ -1,68 +1,79 @@
 """Commands that look at the queue, or act on it."""
 
-from __future__ import annotations
-
 import json
-import os
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+from contour_node.cli.node_store import NeverStartedError, existing_store
 from contour_node.cli.options import (
+    MAX_ID,
     AsJson,
     Config,
     OptionalConfig,
     operator,
-    print_fields,
-    print_rows,
     required,
 )
-from contour_node.errors import ContourNodeError
+from contour_node.cli.output import print_fields, print_rows
 from contour_node.store.states import State
 
-if TYPE_CHECKING:
-    from contour_node.store.store import Store
+_DEFAULT_TABLE_ROWS = 50
+_MAX_ROWS = 2**31
+_JOB_COLUMNS = (
+    "id",
+    "received",
+    "patient_id",
+    "instances",
+    "template",
+    "state",
+    "reason",
+)
 
-_TABLE_ROWS = 50
+JobId = Annotated[
+    int,
+    typer.Argument(
+        metavar="JOB",
+        min=1,
+        max=MAX_ID,
+        help="The number of the job, as `contour-node jobs` lists it.",
+    ),
+]
 
-JobId = Annotated[int, typer.Argument(metavar="JOB", min=1, max=2**31 - 1)]
 jobs = typer.Typer()
-
-
-class NeverStartedError(ContourNodeError):
-    pass
-
-
-def existing_store(config: Path) -> Store:
-    """Never a new one, which the service's own user might then be unable to open."""
-    from contour_node.config.settings import load_settings
-    from contour_node.store.store import PRIVATE_UMASK, open_store
-
-    settings = load_settings(config)
-    if not (settings.data_dir / "spool").exists():
-        raise NeverStartedError(f"No node has run in {settings.data_dir} yet.")
-    os.umask(PRIVATE_UMASK)
-    return open_store(settings)
 
 
 @jobs.callback(invoke_without_command=True)
 def list_jobs(
     context: typer.Context,
     config: OptionalConfig = None,
-    state: Annotated[State | None, typer.Option(case_sensitive=False)] = None,
-    patient: Annotated[str, typer.Option(metavar="ID")] = "",
-    model: Annotated[
-        str, typer.Option(help='Those that it drew on: NAME or "NAME v2".')
+    state: Annotated[
+        State | None,
+        typer.Option(case_sensitive=False, help="List only the jobs in this state."),
+    ] = None,
+    patient: Annotated[
+        str,
+        typer.Option(metavar="ID", help="List only the jobs of this patient."),
     ] = "",
-    since: Annotated[datetime | None, typer.Option(help="Local time.")] = None,
+    model: Annotated[
+        str,
+        typer.Option(
+            help="List only the jobs that used this model. Give NAME, or add a version "
+            'as in "NAME v2".',
+        ),
+    ] = "",
+    since: Annotated[
+        datetime | None,
+        typer.Option(help="List only the jobs since this date or time, in local time."),
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(
             min=1,
-            max=2**31,
-            help=f"The newest so many; {_TABLE_ROWS} in an unfiltered table.",
+            max=_MAX_ROWS,
+            help="List only this many of the newest jobs. A table without any filter "
+            f"has at most {_DEFAULT_TABLE_ROWS} by default.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -72,39 +83,58 @@ def list_jobs(
         return
     from contour_node.store import listing
 
-    limit = limit or (
-        None if as_json or state or patient or model or since else _TABLE_ROWS
+    is_filtered = any([state, patient, model, since])
+    if limit is None and not is_filtered and not as_json:
+        limit = _DEFAULT_TABLE_ROWS
+    job_filter = listing.Filter(
+        limit=limit,
+        state=state or "",
+        patient_id=patient,
+        model=model.lower(),
+        since=since,
     )
-    wanted = listing.Filter(limit, state or "", patient, model.lower(), since)
     try:
-        rows = listing.list_jobs(existing_store(required(config)), wanted)
+        store = existing_store(required(config))
+        rows = listing.list_jobs(store, job_filter)
     except NeverStartedError:
         rows = []
-    print_rows(
-        rows,
-        ("id", "received", "patient_id", "instances", "template", "state", "reason"),
-        as_json,
-    )
+    print_rows(rows, _JOB_COLUMNS, as_json)
 
 
 @jobs.command()
 def show(job: JobId, config: Config, as_json: AsJson = False) -> None:
-    """Tell one job's story."""
-    from contour_node.store.audit import format_details
+    """Show one job, with its structures and all that has happened to it."""
     from contour_node.store.listing import job_story
 
     story = job_story(existing_store(config), job)
     if as_json:
         print(json.dumps(story))
         return
-    structures, timeline, _ = map(story.pop, ("structures", "timeline", "deliveries"))
+
+    structures = story.pop("structures")
+    timeline = story.pop("timeline")
+    del story["deliveries"]  # only the JSON has these
     print_fields(story)
-    for name, each in structures.items():
-        print(
-            f"  {name:<16} {each['volume_cc']:9.1f} cc  {'; '.join(each['warnings'])}".rstrip()
-        )
+    for name, structure in structures.items():
+        _print_structure(name, structure)
     for event in timeline:
-        print(event.pop("time"), f"{event.pop('event'):<11}", format_details(event))
+        _print_event(event)
+
+
+def _print_structure(name: str, structure: dict[str, Any]) -> None:
+    volume_cc = structure["volume_cc"]
+    warnings = "; ".join(structure["warnings"])
+    line = f"  {name:<16} {volume_cc:9.1f} cc  {warnings}"
+    print(line.rstrip())
+
+
+def _print_event(event: dict[str, Any]) -> None:
+    from contour_node.store.audit import format_details
+
+    details = dict(event)
+    time = details.pop("time")
+    kind = details.pop("event")
+    print(f"{time} {kind:<11} {format_details(details)}")
 
 
 def resend(job: JobId, config: Config) -> None:
@@ -118,19 +148,30 @@ def rerun(
     job: JobId,
     config: Config,
     template: Annotated[
-        str, typer.Option("--template", "-t", help="Else its own.")
+        str,
+        typer.Option(
+            "--template",
+            "-t",
+            help="The template to use. By default, the job keeps its template.",
+        ),
     ] = "",
 ) -> None:
     """Contour a series again. The new structure set says that it replaces the old."""
-    from contour_node.config.settings import load_settings
+    from contour_node.config.loading import load_settings
     from contour_node.workflow import operations
 
-    name = template and load_settings(config).template(template).name
-    operations.rerun(existing_store(config), job, name, operator())
+    template_name = ""
+    if template:
+        settings = load_settings(config)
+        template_name = settings.template(template).name
+    operations.rerun(existing_store(config), job, template_name, operator())
 
 
 def release(job: JobId, config: Config) -> None:
-    """Vouch that a held series is whole. Its geometry and contours are still checked."""
+    """Confirm that a held series is complete.
+
+    Its geometry and its contours are still checked.
+    """
     from contour_node.workflow import operations
 
     operations.release(existing_store(config), job, operator())
@@ -144,17 +185,27 @@ def retry(job: JobId, config: Config) -> None:
 
 
 def cancel(job: JobId, config: Config) -> None:
-    """Give a job up, and delete its images."""
+    """Cancel a job, and delete its images."""
     from contour_node.workflow import operations
 
     operations.cancel(existing_store(config), job, operator())
 
 
 def backup(
-    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    target: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR",
+            help="The folder for the copy. It must not exist yet.",
+        ),
+    ],
     config: Config,
 ) -> None:
-    """Copy the queue, spool, audit trail and models, while the node runs."""
+    """Copy the node's data to a new folder.
+
+    The copy holds the queue, the spool, the audit trail and the models. The node can
+    keep running meanwhile.
+    """
     from contour_node.store.backup import back_up
 
     store = existing_store(config)

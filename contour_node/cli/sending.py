@@ -1,32 +1,63 @@
 """Commands that bring series to a node, or say what it would do with them."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from contour_node.cli.contouring import SeriesChoice
-from contour_node.cli.options import AsJson, Config, print_rows, with_progress
+from contour_node.cli.options import AsJson, Config
+from contour_node.cli.output import Row, print_rows, with_progress
 from contour_node.errors import ContourNodeError
 
+if TYPE_CHECKING:
+    from contour_node.config.routing import Candidate, Route
+    from contour_node.config.sections import PeerKeys
+    from contour_node.config.settings import Settings
+    from contour_node.dicom.instance import Instance
 
-def _title(text: str | None) -> str | None:
+_VERDICT_COLUMNS = ("series_uid", "route", "verdict")
+_STUDY_COLUMNS = ("patient_id", "date", "description", "study_uid", "sent")
+# One date, or a range of dates that may be open at either end. It may also be empty.
+_DICOM_DATES = re.compile(r"(\d{8})?(-(\d{8})?)?")
+
+
+def _checked_title(text: str | None) -> str | None:
+    """Refuse a bad AE title as wrong usage, which has an exit status of its own."""
     from contour_node.config.values import checked_ae_title
 
+    if not text:
+        return text
     try:
-        return text and checked_ae_title(text)
+        return checked_ae_title(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
 
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Searched at every depth.")]
+Folder = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DIR",
+        help="A folder of DICOM files. Its subfolders are searched too.",
+    ),
+]
 CalledAe = Annotated[
-    str | None, typer.Option(callback=_title, help="Else the node's own title.")
+    str | None,
+    typer.Option(
+        callback=_checked_title,
+        help="The AE title to send to. By default, it is the node's own ae_title.",
+    ),
 ]
 CallingAe = Annotated[
     str | None,
-    typer.Option(callback=_title, help="Else that of a source on this machine."),
+    typer.Option(
+        callback=_checked_title,
+        help="The AE title to send from. By default, it is that of a source on this "
+        "machine.",
+    ),
 ]
 
 
@@ -37,38 +68,50 @@ def explain(
     calling_ae: CallingAe = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which route each series would take, and why each earlier one would not."""
-    from contour_node.config.routing import Candidate, choose_route
-    from contour_node.config.settings import load_settings
+    """Say which route each series in a folder would take.
+
+    For each earlier route, it also says why that route does not take the series.
+    """
+    from contour_node.config.loading import load_settings
+    from contour_node.config.routing import Candidate
     from contour_node.dicom.folder import dicom_files, group_series
     from contour_node.network.dimse.admission import local_title
 
-    settings, rows = load_settings(config), []
+    settings = load_settings(config)
     called_ae = called_ae or settings.node.ae_title
     if called_ae.upper() not in settings.called_titles:
         raise ContourNodeError(
             f"The node would refuse {called_ae}: no route has that called_ae."
         )
-    for uid, images in group_series(dicom_files(folder)).items():
-        image = next(each for each in images if not each.is_localizer)
-        series = Candidate(called_ae, calling_ae or local_title(settings), image)
-        chosen = choose_route(settings.routes, series)
-        for route in settings.routes:
-            taken = (
-                f"taken: {route.keys.template} to {', '.join(route.keys.destinations)}"
-            )
-            rows.append(
-                {
-                    "series_uid": uid,
-                    "route": route.name,
-                    "verdict": route.objection(series) or taken,
-                }
-            )
-            if route is chosen:
-                break
-        else:
-            rows.append({"series_uid": uid, "route": "", "verdict": "ignored"})
-    print_rows(rows, ("series_uid", "route", "verdict"), as_json)
+    images_by_series = group_series(dicom_files(folder))
+    calling_ae = calling_ae or local_title(settings)
+
+    rows = []
+    for series_uid, images in images_by_series.items():
+        first_image = next(image for image in images if not image.is_localizer)
+        series = Candidate(called_ae, calling_ae, first_image)
+        rows += _verdict_rows(series_uid, series, settings.routes)
+    print_rows(rows, _VERDICT_COLUMNS, as_json)
+
+
+def _verdict_rows(series_uid: str, series: Candidate, routes: list[Route]) -> list[Row]:
+    """What each route says of a series, up to the route that takes it."""
+    from contour_node.config.routing import choose_route
+
+    def row(route_name: str, verdict: str) -> Row:
+        return {"series_uid": series_uid, "route": route_name, "verdict": verdict}
+
+    chosen_route = choose_route(routes, series)
+    rows = []
+    for route in routes:
+        if route is chosen_route:
+            destinations = ", ".join(route.keys.destinations)
+            verdict = f"taken: {route.keys.template} to {destinations}"
+            rows.append(row(route.name, verdict))
+            return rows
+        rows.append(row(route.name, route.objection(series)))
+    rows.append(row("", "ignored"))
+    return rows
 
 
 def send(
@@ -78,71 +121,99 @@ def send(
     calling_ae: CallingAe = None,
     series: SeriesChoice = None,
 ) -> None:
-    """Push a folder's CT and MR series to the running node."""
-    from contour_node.config.settings import load_settings
+    """Send the CT and MR series in a folder to the running node."""
+    from contour_node.config.loading import load_settings
+    from contour_node.network.dimse import client
+    from contour_node.network.dimse.admission import local_title
+
+    settings = load_settings(config)
+    all_series = _series_to_send(folder, series)
+    calling_ae = calling_ae or local_title(settings)
+    called_ae = called_ae or settings.node.ae_title
+    caller = client.Caller(calling_ae, settings)
+    node = client.own_address(settings, called_ae)
+
+    for images in with_progress(all_series, "Sending"):
+        paths = [image.path for image in images]
+        client.push(caller, node, paths)
+
+    image_count = sum(len(images) for images in all_series)
+    series_count = len(all_series)
+    print(f"Sent {image_count} images of {series_count} series to {node.address}")
+
+
+def _series_to_send(folder: Path, choice: str | None) -> list[list[Instance]]:
+    """The images of the chosen series, or of each series if none was chosen."""
     from contour_node.dicom.folder import (
         Listing,
         choose_series,
         dicom_files,
         group_series,
     )
-    from contour_node.network.dimse import client
-    from contour_node.network.dimse.admission import local_title
 
-    settings = load_settings(config)
-    found = (
-        [choose_series(Listing.at(folder), series)]
-        if series
-        else list(group_series(dicom_files(folder)).values())
-    )
-    if not found:
+    if choice:
+        return [choose_series(Listing.at(folder), choice)]
+    images_by_series = group_series(dicom_files(folder))
+    if not images_by_series:
         raise ContourNodeError(f"{folder} holds no CT or MR series.")
-    caller = client.Caller(calling_ae or local_title(settings), settings)
-    node = client.own_address(settings, called_ae or settings.node.ae_title)
-    for images in with_progress(found, "Sending"):
-        client.push(caller, node, [image.path for image in images])
-    print(
-        f"Sent {sum(map(len, found))} images of {len(found)} series to {node.address}"
-    )
+    return list(images_by_series.values())
 
 
 def pull(
     source: Annotated[
-        str, typer.Argument(help="The name of a [source] with a query_port.")
+        str,
+        typer.Argument(
+            help="The PACS to ask: the name of a [source:NAME] that has a query_port.",
+        ),
     ],
     config: Config,
-    patient: Annotated[str, typer.Option(metavar="ID")] = "",
+    patient: Annotated[
+        str,
+        typer.Option(metavar="ID", help="Fetch the studies of this patient."),
+    ] = "",
     dates: Annotated[
-        str, typer.Option(help="20270101, or a range: 20270101-20270131.")
+        str,
+        typer.Option(
+            help="Fetch the studies of a date such as 20270101, or of a range such as "
+            "20270101-20270131.",
+        ),
     ] = "",
     called_ae: CalledAe = None,
     list_only: Annotated[
-        bool, typer.Option("--list-only", help="Fetch nothing.")
+        bool,
+        typer.Option("--list-only", help="List the studies, and do not fetch them."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Have a PACS send past studies to the running node."""
-    from contour_node.config.settings import load_settings
+    """Ask a PACS to send past studies to the running node."""
+    from contour_node.config.loading import load_settings
     from contour_node.network.dimse import client, pulling
-    from contour_node.network.dimse.counting import query_address
 
-    if not (patient or dates) or not re.fullmatch(r"(\d{8})?(-(\d{8})?)?", dates):
+    is_narrowed_down = bool(patient or dates)
+    if not is_narrowed_down or not _DICOM_DATES.fullmatch(dates):
         raise typer.BadParameter("give --patient, or --dates such as 20270101-20270131")
     settings = load_settings(config)
-    keys = settings.sources.get(source.lower())
-    if not (keys and keys.query_port) or "/" in keys.host[0]:
-        raise ContourNodeError(
-            f"[source:{source}] must have a query_port, and a single host first."
-        )
-    caller, archive = (
-        client.Caller.of(settings),
-        query_address(settings, keys, keys.host[0]),
-    )
-    studies = pulling.find_studies(caller, archive, PatientID=patient, StudyDate=dates)
-    for study in with_progress([] if list_only else studies, "Fetching"):
-        study["sent"] = pulling.move_study(
-            caller, archive, study["study_uid"], called_ae or caller.ae_title
-        )
-    print_rows(
-        studies, ("patient_id", "date", "description", "study_uid", "sent"), as_json
-    )
+    pacs = _pacs_address(settings, source)
+    caller = client.Caller.of(settings)
+    called_ae = called_ae or caller.ae_title
+
+    studies = pulling.find_studies(caller, pacs, PatientID=patient, StudyDate=dates)
+    if not list_only:
+        for study in with_progress(studies, "Fetching"):
+            study_uid = study["study_uid"]
+            study["sent"] = pulling.move_study(caller, pacs, study_uid, called_ae)
+    print_rows(studies, _STUDY_COLUMNS, as_json)
+
+
+def _pacs_address(settings: Settings, source_name: str) -> PeerKeys:
+    """Where a source answers queries: at the first of its hosts, on its query_port."""
+    from contour_node.network.dimse.counting import query_address
+
+    refusal = f"[source:{source_name}] must have a query_port, and a single host first."
+    source = settings.sources.get(source_name.lower())
+    if source is None or not source.query_port:
+        raise ContourNodeError(refusal)
+    first_host = source.host[0]
+    if "/" in first_host:  # a whole network
+        raise ContourNodeError(refusal)
+    return query_address(settings, source, first_host)

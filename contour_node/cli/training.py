@@ -6,76 +6,125 @@ from typing import Annotated, Literal
 
 import typer
 
-from contour_node.cli.options import OptionalConfig, printable
+from contour_node.cli.options import OptionalConfig
+from contour_node.cli.output import printable
 from contour_node.memory import keep_freed_memory
+
+_VERSION = re.compile(r"[A-Za-z0-9.-]{1,10}")
 
 
 def train(
     data: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Series with RTSTRUCTs, or NIfTI.")
+        Path,
+        typer.Argument(
+            metavar="DIR",
+            help="A folder of DICOM series with their RTSTRUCTs, or of NIfTI files.",
+        ),
     ],
-    name: Annotated[str, typer.Option(help="The model's name, also as a template.")],
+    name: Annotated[
+        str,
+        typer.Option(help="The name for the model. It also works as a template."),
+    ],
     config: OptionalConfig = None,
-    hours: Annotated[float, typer.Option(min=0, help="About how long to train.")] = 2,
+    hours: Annotated[
+        float,
+        typer.Option(min=0, help="Train for about this many hours."),
+    ] = 2,
     structure: Annotated[
         list[str] | None,
-        typer.Option(help="Repeat for each; else all that are often drawn."),
+        typer.Option(
+            help="A structure to learn. Repeat the option for each structure. "
+            "By default, the model learns all that are often drawn.",
+        ),
     ] = None,
     elsewhere: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Scans that hold none of the structures."),
+        typer.Option(
+            metavar="DIR",
+            help="A folder of scans of other anatomy, which hold none of the "
+            "structures.",
+        ),
     ] = None,
     start_from: Annotated[
-        str | None, typer.Option(help="A model whose weights to begin with.")
+        str | None,
+        typer.Option(help="Start from the weights of this model."),
     ] = None,
     within: Annotated[
-        str | None, typer.Option(help="Train a fine pass around what this model finds.")
+        str | None,
+        typer.Option(
+            help="Train a fine pass, which looks only around what this model finds.",
+        ),
     ] = None,
-    version: Annotated[str, typer.Option(help="Recorded in every RTSTRUCT.")] = "1",
+    version: Annotated[
+        str,
+        typer.Option(help="The model's version, which every RTSTRUCT records."),
+    ] = "1",
     dimensions: Annotated[
         Literal["3d", "2.5d", "2d"] | None,
-        typer.Option(help="Else 3d, or 2.5d for thick slices."),
+        typer.Option(
+            help="The kind of network. By default it is 3d, or 2.5d for thick slices.",
+        ),
     ] = None,
     size: Annotated[
         Literal["tiny", "small", "medium", "large"] | None,
-        typer.Option(help="Else from --hours."),
+        typer.Option(help="The size of the network. By default, --hours decides it."),
     ] = None,
     patch: Annotated[
         tuple[int, int, int] | None,
-        typer.Option(metavar="Z Y X", help="Voxels; else from --size."),
+        typer.Option(
+            metavar="Z Y X",
+            help="The size of a training patch in voxels. By default, --size decides "
+            "it.",
+        ),
     ] = None,
     spacing: Annotated[
         float | None,
         typer.Option(
-            min=0.1, max=10, metavar="MM", help="Of the voxels; else from the data."
+            min=0.1,
+            max=10,
+            metavar="MM",
+            help="The spacing of the model's voxels. By default, it is chosen from the "
+            "data.",
         ),
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Else from --hours.")] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="The number of training steps. By default, --hours decides it.",
+        ),
+    ] = None,
+    seed: Annotated[
+        int,
+        typer.Option(min=0, help="The seed for the random numbers."),
+    ] = 0,
     report_only: Annotated[
-        bool, typer.Option("--report-only", help="Only say what is there.")
+        bool,
+        typer.Option("--report-only", help="Describe the data, and do not train."),
     ] = False,
 ) -> None:
-    """Train a model on contoured scans, and install it. Repeat the command to resume."""
-    from contour_node.config.settings import load_settings
+    """Train a model on contoured scans, and install it.
+
+    To resume a run that has stopped, give the same command again.
+    """
+    from contour_node.config.loading import load_settings
     from contour_node.training.card import CARD_FILE
     from contour_node.training.run import Run, train_model
     from contour_node.training.survey import survey
 
-    if not re.fullmatch(r"[A-Za-z0-9.-]{1,10}", version):
+    if not _VERSION.fullmatch(version):
         raise typer.BadParameter(
-            "use up to 10 letters, digits, points and hyphens", param_hint="--version"
+            "use up to 10 letters, digits, points and hyphens",
+            param_hint="--version",
         )
-    settings, structures = load_settings(config), structure or []
+    settings = load_settings(config)
+    structures = structure or []
     if report_only:
-        print(
-            *map(
-                printable,
-                survey(data, settings.aliases, structures, elsewhere).report(),
-            ),
-            sep="\n",
-        )
+        findings = survey(data, settings.aliases, structures, elsewhere)
+        for line in findings.report():
+            _print_line(line)
         return
+
     keep_freed_memory()
     run = Run(
         name=name.lower(),
@@ -93,6 +142,11 @@ def train(
         start_from=start_from,
         seed=seed,
     )
-    model = train_model(run, settings, lambda line: print(printable(line), flush=True))
-    print((model.folder / CARD_FILE).read_text())
+    model = train_model(run, settings, _print_line)
+    card_file = model.folder / CARD_FILE
+    print(card_file.read_text())
     print(f"Installed in {model.folder}")
+
+
+def _print_line(line: str) -> None:
+    print(printable(line), flush=True)
