@@ -93,7 +93,7 @@ def _software_digest() -> str:
     paths = [*package.glob("**/*.py"), *package.glob("**/*.csv")]
     contents = []
     for path in sorted(paths):
-        if "bundled" not in path.parts:
+        if not path.is_relative_to(package / "bundled"):
             contents.append(path.read_bytes())
     return _sha256(b"".join(contents))
 
