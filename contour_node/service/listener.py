@@ -22,7 +22,8 @@ from contour_node.errors import ContourNodeError
 from contour_node.network.dimse import admission
 from contour_node.network.dimse.connection import MAX_ASSOCIATIONS, tune_connection
 from contour_node.network.dimse.incoming import Incoming
-from contour_node.network.dimse.reception import OUT_OF_RESOURCES, SUCCESS, Reception
+from contour_node.network.dimse.reception import Reception
+from contour_node.network.dimse.statuses import OUT_OF_RESOURCES, SUCCESS
 from contour_node.network.dimse.transport import Server, make_entity, tls_context
 from contour_node.service.alerts import Alerter
 from contour_node.service.role import (
@@ -40,11 +41,13 @@ from contour_node.workflow.transfers import Lost, Peer
 
 _GRACE_SECONDS = 20  # for open associations to finish when the listener is told to stop
 _RETENTION_SECONDS = 30
-_MAX_COMMENT_LENGTH = 64
+_MAX_COMMENT_LENGTH = 64  # DICOM's limit for an ErrorComment
 _log = logging.getLogger(__name__)
 
 
 class Listener(Role):
+    """Answers C-ECHO and C-STORE. Each admitted association has a Reception."""
+
     def __init__(self, settings: Settings, store: Store, owner: str) -> None:
         super().__init__(settings, store)
         self.intake = Intake(store, owner, settings.node.quiet_seconds)
@@ -53,28 +56,24 @@ class Listener(Role):
         self.intake.recover()
         self.server = self._make_server()
         alerter = Alerter(store)
+
+        # Each sweep reads `self.settings` when it runs, since a reload replaces them.
         self.every(POLL_SECONDS, lambda: self.settling.compare(self.settings))
         self.every(POLL_SECONDS, lambda: self.settling.settle(self.settings))
         self.every(HEARTBEAT_SECONDS, self.tend_transfers)
-        self.every(
-            _RETENTION_SECONDS,
-            lambda: delete_old_images(store, self.settings.node.keep_days),
-        )
+        self.every(_RETENTION_SECONDS, self._delete_old_images)
         self.every(ALERT_SECONDS, lambda: alerter.tend(self.settings))
 
     def work(self) -> None:
-        threading.Thread(target=self.server.serve_forever, args=(POLL_SECONDS,)).start()
+        thread = threading.Thread(target=self.server.serve_forever, args=[POLL_SECONDS])
+        thread.start()
+        host, port = self.server.server_address[:2]
         titles = ", ".join(sorted(self.settings.called_titles))
-        _log.info("Listening on %s:%s as %s", *self.server.server_address[:2], titles)
+        _log.info("Listening on %s:%s as %s", host, port, titles)
+
         self.stopping.wait()
         self.server.shutdown()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for association in self.server.active_associations:
-            if association.is_established:
-                association.join(max(deadline - time.monotonic(), 0))
-            association.abort()
-        for association in list(self._receptions):
-            self._close(association)
+        self._end_associations()
 
     def use(self, settings: Settings) -> None:
         super().use(settings)
@@ -82,6 +81,7 @@ class Listener(Role):
         self.server.ae.network_timeout = settings.node.idle_seconds
 
     def tend_transfers(self) -> None:
+        """End the transfers that are over, and renew the leases of the others."""
         for association, reception in list(self._receptions.items()):
             if association.is_alive():
                 reception.end_finished_transfers()
@@ -90,125 +90,194 @@ class Listener(Role):
         self.intake.keep_alive()
         self.intake.end_abandoned_transfers()
 
+    def _delete_old_images(self) -> None:
+        delete_old_images(self.store, self.settings.node.keep_days)
+
+    def _end_associations(self) -> None:
+        """Give open associations a little time to finish, and abort the rest."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for association in self.server.active_associations:
+            if association.is_established:
+                seconds_left = max(deadline - time.monotonic(), 0)
+                association.join(seconds_left)
+            association.abort()
+        for association in list(self._receptions):
+            self._close(association)
+
     def _make_server(self) -> Server:
-        settings, node = self.settings, self.settings.node
+        node = self.settings.node
         entity = make_entity(node.ae_title, node.idle_seconds)
         entity.add_supported_context(Verification)
+        ssl_context = None
+        if node.tls:
+            ssl_context = tls_context(self.settings, ssl.PROTOCOL_TLS_SERVER)
+
         try:
             server = entity.make_server(
                 (node.bind, node.port),
-                ssl_context=tls_context(settings, ssl.PROTOCOL_TLS_SERVER)
-                if node.tls
-                else None,
+                ssl_context=ssl_context,
                 server_class=Server,
-                on_tls_refusal=lambda host, why: self.store.record(
-                    "refused", peer=host, reason=f"TLS: {why}"
-                ),
+                on_tls_refusal=self._on_tls_refusal,
                 evt_handlers=[
                     (evt.EVT_CONN_OPEN, tune_connection),
                     (evt.EVT_REQUESTED, self._on_request),
                     (evt.EVT_C_ECHO, self._on_echo),
                     (evt.EVT_C_STORE, self._on_store),
                     (evt.EVT_ACSE_RECV, self._on_acse),
-                    (evt.EVT_ABORTED, lambda event: self._close(event.assoc)),
+                    (evt.EVT_ABORTED, self._on_abort),
                 ],
             )
         except OSError as error:
-            where = f"{node.bind}:{node.port}"
+            address = f"{node.bind}:{node.port}"
             raise ContourNodeError(
-                f"Cannot listen on {where}: {error.strerror}."
+                f"Cannot listen on {address}: {error.strerror}."
             ) from error
         return cast("Server", server)
 
+    def _on_tls_refusal(self, host: str, reason: str) -> None:
+        self.store.record("refused", peer=host, reason=f"TLS: {reason}")
+
     def _on_request(self, event: evt.Event) -> None:
-        """An exception here would let the peer in, so only a peer with a reception may store."""
-        association, request = event.assoc, event.assoc.requestor.primitive
+        """Admit or reject a peer that asks for an association.
+
+        pynetdicom lets the peer in if this raises an exception. So the reception is
+        made last, and only a peer that has one may store.
+        """
+        association = event.assoc
+        request = association.requestor.primitive
         if request is None:
             return
-        settings, proposed = self.settings, request.presentation_context_definition_list
-        host = association.requestor.address
-        peer = Peer(request.calling_ae_title, request.called_ae_title.upper(), host)
+
+        settings = self.settings
+        peer = Peer(
+            calling_ae=request.calling_ae_title,
+            called_ae=request.called_ae_title.upper(),
+            host=association.requestor.address,
+        )
+        proposed = request.presentation_context_definition_list
         offers_images = admission.offers_images(proposed)
         # The source is looked up once, here, since a name may fail to resolve later.
-        source = admission.source_for(settings, peer.calling_ae, peer.host)
-        objection = admission.objection(settings, peer, source)
-        if not objection and len(self._receptions) >= MAX_ASSOCIATIONS:
-            objection = (
-                admission.TOO_BUSY,
-                f"{MAX_ASSOCIATIONS} associations are open already.",
-            )
+        source_name = admission.source_for(settings, peer.calling_ae, peer.host)
+
+        objection = admission.objection(settings, peer, source_name)
+        if objection is None:
+            objection = self._objection_if_busy()
         if objection:
-            codes, reason = objection
-            self._note_refusal(peer, reason, offers_images)
-            association.acse.send_reject(*codes)
-            association.kill()
+            self._note_refusal(peer, objection.reason, costs_images=offers_images)
+            _reject(association, objection.rejection)
             return
+
         if admission.offers_undecodable_images(proposed):
-            self._note_refusal(
-                peer, "It offers images in no syntax that can be decoded.", True
-            )
+            reason = "It offers images in no syntax that can be decoded."
+            self._note_refusal(peer, reason, costs_images=True)
         self.server.admit(association)
         association.acceptor.supported_contexts = admission.contexts_for(proposed)
-        count_source = source if source and settings.sources[source].query_port else ""
+
+        count_source = ""
+        if source_name and settings.sources[source_name].query_port:
+            count_source = source_name
         expected = None
         if offers_images:
             expected = self.intake.backlog.expect(
-                peer, lambda: bool(association.dimse.message)
+                peer,
+                is_within_object=lambda: bool(association.dimse.message),
             )
-        reception = Reception(self.intake, peer, settings.node, expected, count_source)
-        self._receptions[association] = reception
+        self._receptions[association] = Reception(
+            intake=self.intake,
+            peer=peer,
+            node=settings.node,
+            expected=expected,
+            count_source=count_source,
+        )
+
+    def _objection_if_busy(self) -> admission.Objection | None:
+        if len(self._receptions) < MAX_ASSOCIATIONS:
+            return None
+        reason = f"{MAX_ASSOCIATIONS} associations are open already."
+        return admission.Objection(admission.TOO_BUSY, reason)
 
     def _note_refusal(self, peer: Peer, reason: str, costs_images: bool) -> None:
         if costs_images:
             self.intake.report_stray(peer, Lost(Sign.INTERRUPTED))
         self.intake.record(
-            "refused", peer=peer, called_ae=peer.called_ae, reason=reason
+            "refused",
+            peer=peer,
+            called_ae=peer.called_ae,
+            reason=reason,
         )
 
     def _on_echo(self, event: evt.Event) -> int:
-        if reception := self._receptions.get(event.assoc):
+        reception = self._receptions.get(event.assoc)
+        if reception:
             reception.take_echo()
         return SUCCESS
 
     def _on_store(self, event: evt.Event) -> int | Dataset:
-        reception, request = self._receptions.get(event.assoc), event.request
+        reception = self._receptions.get(event.assoc)
+        request = event.request
         if reception is None or not isinstance(request, C_STORE):
             return OUT_OF_RESOURCES
-        reply = reception.take(
-            Incoming(
-                UID(request.AffectedSOPClassUID or ""),
-                UID(request.AffectedSOPInstanceUID or ""),
-                event.context.transfer_syntax,
-                request.DataSet or BytesIO(),
-            )
+
+        incoming = Incoming(
+            sop_class=UID(request.AffectedSOPClassUID or ""),
+            uid=UID(request.AffectedSOPInstanceUID or ""),
+            syntax=event.context.transfer_syntax,
+            data=request.DataSet or BytesIO(),
         )
+        reply = reception.take(incoming)
         if reply.status == SUCCESS:
             return SUCCESS
+
         refusal = Dataset()
         refusal.Status = reply.status
         refusal.ErrorComment = reply.comment[:_MAX_COMMENT_LENGTH]
         return refusal
 
     def _on_acse(self, event: evt.Event) -> None:
-        """A release is recorded before it is confirmed, so a sender that saw it need not resend."""
-        if isinstance(getattr(event, "primitive", None), A_RELEASE):
+        """Record an A-RELEASE as soon as the peer asks for it.
+
+        pynetdicom's own EVT_RELEASED comes after the confirmation. By then it must be
+        on record, since a sender that has seen the confirmation will not send again.
+        """
+        primitive = getattr(event, "primitive", None)
+        if isinstance(primitive, A_RELEASE):
             self._close(event.assoc, has_ended_well=True)
 
+    def _on_abort(self, event: evt.Event) -> None:
+        self._close(event.assoc)
+
     def _close(self, association: Association, has_ended_well: bool = False) -> None:
-        if reception := self._receptions.pop(association, None):
-            reception.close(has_ended_well, _cut_off_object(association))
+        reception = self._receptions.pop(association, None)
+        if reception:
+            cut_off = _cut_off_object(association)
+            reception.close(has_ended_well, cut_off)
+
+
+def _reject(association: Association, rejection: admission.Rejection) -> None:
+    association.acse.send_reject(
+        result=rejection.result,
+        source=rejection.source,
+        diagnostic=rejection.diagnostic,
+    )
+    association.kill()
 
 
 def _cut_off_object(association: Association) -> Incoming | None:
-    """What has come of a C-STORE request that has not come to its end."""
+    """Return what has come of a C-STORE request, if one is unfinished."""
     message = association.dimse.message
     if not isinstance(message, C_STORE_RQ):
         return None
-    contexts = {each.context_id: each for each in association.accepted_contexts}
-    context = contexts.get(message.context_id)
+
+    syntax = ImplicitVRLittleEndian
+    for context in association.accepted_contexts:
+        if context.context_id == message.context_id:
+            syntax = context.transfer_syntax[0]
+
+    command = message.command_set
+    received = message.data_set.getvalue() if message.data_set else b""
     return Incoming(
-        UID(message.command_set.get("AffectedSOPClassUID") or ""),
-        UID(message.command_set.get("AffectedSOPInstanceUID") or ""),
-        context.transfer_syntax[0] if context else ImplicitVRLittleEndian,
-        BytesIO(message.data_set.getvalue() if message.data_set else b""),
+        sop_class=UID(command.get("AffectedSOPClassUID") or ""),
+        uid=UID(command.get("AffectedSOPInstanceUID") or ""),
+        syntax=syntax,
+        data=BytesIO(received),
     )

@@ -1,4 +1,4 @@
-"""Calling another DICOM node."""
+"""Calling another DICOM node, with C-ECHO or C-STORE."""
 
 import re
 import ssl
@@ -26,29 +26,35 @@ from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import Settings
 from contour_node.dicom.instance import Instance, filed_text
 from contour_node.errors import ContourNodeError
+from contour_node.network.dimse import statuses
 from contour_node.network.dimse.connection import tune_connection
 from contour_node.network.dimse.transport import REPLY_SECONDS, make_entity, tls_context
 from contour_node.workflow.answers import Answer, Verdict
 
-_PLAIN_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
-_DUPLICATE = 0x0111
-# C-STORE has no status of its own for a duplicate, so a peer may use any and explain in words.
+_UNCOMPRESSED_SYNTAXES = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
+_EVERY_INTERFACE = ("0.0.0.0", "::")
+_MAX_COMMENT_LENGTH = 200
+# C-STORE has no status of its own for a duplicate, so a peer may use any status and
+# explain in words.
 _SAYS_DUPLICATE = re.compile(
-    r"duplicate|already (exists|stored|present)", re.IGNORECASE
+    r"duplicate|already (exists|stored|present)",
+    re.IGNORECASE,
 )
-# Out of resources, processing failure and resource limitation may pass (PS3.4 B.2.3, PS3.7 C.5).
-_PASSING_STATUSES = {*range(0xA700, 0xA800), 0x0110, 0x0213}
 
 
 class PeerError(ContourNodeError):
+    """The other node could not be reached, or did not do what it was asked."""
+
     def __init__(self, what_it_did: str) -> None:
         super().__init__(f"the peer {what_it_did}")
 
 
 @dataclass(frozen=True)
 class Caller:
+    """Who we say that we are when we request an association."""
+
     ae_title: str
-    settings: Settings | None = None  # for its certificate
+    settings: Settings | None = None  # they name the certificate for TLS
 
     @classmethod
     def of(cls, settings: Settings) -> "Caller":
@@ -60,9 +66,17 @@ class Caller:
 
 
 def own_address(settings: Settings, called_ae: str) -> PeerKeys:
+    """The address at which this machine reaches its own listener."""
     node = settings.node
-    host = "127.0.0.1" if node.bind in ("0.0.0.0", "::") else node.bind
-    return PeerKeys(ae_title=called_ae, host=host, port=node.port, tls=node.tls)
+    host = node.bind
+    if host in _EVERY_INTERFACE:
+        host = "127.0.0.1"
+    return PeerKeys(
+        ae_title=called_ae,
+        host=host,
+        port=node.port,
+        tls=node.tls,
+    )
 
 
 @contextmanager
@@ -72,91 +86,144 @@ def associate(
     contexts: list[PresentationContext],
     patience_seconds: float = REPLY_SECONDS,
 ) -> Iterator[Association]:
+    """Open an association for the length of a `with` block, or raise PeerError."""
+    entity = make_entity(caller.ae_title, patience_seconds)
+    tls_arguments = None
+    if peer.tls:
+        tls_arguments = (caller.tls(), peer.host)
     try:
-        association = make_entity(caller.ae_title, patience_seconds).associate(
-            peer.host,
-            peer.port,
-            contexts,
-            peer.ae_title,
-            tls_args=(caller.tls(), peer.host) if peer.tls else None,
+        association = entity.associate(
+            addr=peer.host,
+            port=peer.port,
+            contexts=contexts,
+            ae_title=peer.ae_title,
+            tls_args=tls_arguments,
             evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection)],
         )
     except OSError as error:
         raise PeerError(f"cannot be reached ({error.strerror})") from error
-    if association.is_rejected:
-        raise PeerError(
-            f"rejected the association ({_why_rejected(association, caller, peer)})"
-        )
-    if not association.is_established:
-        took_nothing = association.rejected_contexts
-        unreached = (
-            "cannot be reached, or a certificate was refused"
-            if peer.tls
-            else "cannot be reached"
-        )
-        raise PeerError("accepts none of these objects" if took_nothing else unreached)
+    _require_established(association, caller, peer)
+
     try:
         yield association
     except BaseException:
-        association.abort()  # a release would tell the peer that all has been sent
+        association.abort()  # an A-RELEASE would tell the peer that all has been sent
         raise
     association.release()
 
 
 def echo(caller: Caller, peer: PeerKeys) -> None:
-    with associate(caller, peer, [build_context(Verification)]) as association:
-        if association.send_c_echo().get("Status") != 0:
+    contexts = [build_context(Verification)]
+    with associate(caller, peer, contexts) as association:
+        reply = association.send_c_echo()
+        if reply.get("Status") != statuses.SUCCESS:
             raise PeerError("did not answer C-ECHO with success")
 
 
 def push(caller: Caller, peer: PeerKeys, paths: Sequence[Path]) -> None:
-    with associate(caller, peer, storage_contexts(paths)) as association:
+    """Store all the files at the peer, in one association."""
+    contexts = storage_contexts(paths)
+    with associate(caller, peer, contexts) as association:
         for path in paths:
             store(association, path)
 
 
 def storage_contexts(paths: Sequence[Path]) -> list[PresentationContext]:
-    """One context for each syntax, or the peer's preference would decide how a file is sent."""
-    pairs = {
-        (sop_class, syntax): None
-        for sop_class, own in map(_kind_of, paths)
-        for syntax in (own, *_PLAIN_SYNTAXES)
-    }
-    return [build_context(sop_class, syntax) for sop_class, syntax in pairs]
+    """Make the presentation contexts to propose for sending these files.
+
+    Each transfer syntax gets a context of its own. With several in one context, the
+    peer's preference would decide how a file is sent.
+    """
+    contexts: dict[tuple[UID, UID], PresentationContext] = {}
+    for path in paths:
+        sop_class, file_syntax = _class_and_syntax(path)
+        for syntax in (file_syntax, *_UNCOMPRESSED_SYNTAXES):
+            if (sop_class, syntax) not in contexts:
+                contexts[sop_class, syntax] = build_context(sop_class, syntax)
+    return list(contexts.values())
 
 
 def store(association: Association, path: Path) -> None:
-    """Raises PeerError unless the peer has stored the file."""
+    """Send a file, and raise PeerError unless the peer has stored it."""
     answer = offer(association, path)
     if answer.verdict not in (Verdict.STORED, Verdict.WARNED):
         raise PeerError(f"refused an object, {answer.text}")
 
 
 def offer(association: Association, path: Path) -> Answer:
-    """The file goes byte for byte, unless the peer lacks its syntax."""
-    sop_class, own = _kind_of(path)
-    accepted = [
+    """Send a file, and return what the peer made of it.
+
+    The file goes byte for byte, unless the peer lacks its transfer syntax.
+    """
+    sop_class, syntax = _class_and_syntax(path)
+    try:
+        if _has_accepted(association, sop_class, syntax) and is_dicom(path):
+            reply = association.send_c_store(path)
+        else:
+            reply = association.send_c_store(_uncompressed(path))
+    except ValueError:
+        return _answer_without_context(sop_class, syntax)
+    except RuntimeError as error:
+        raise PeerError("ended the association") from error
+    return _answer_in(reply)
+
+
+def _require_established(
+    association: Association,
+    caller: Caller,
+    peer: PeerKeys,
+) -> None:
+    if association.is_rejected:
+        reason = _why_rejected(association, caller, peer)
+        raise PeerError(f"rejected the association ({reason})")
+    if association.is_established:
+        return
+    if association.rejected_contexts:
+        raise PeerError("accepts none of these objects")
+    if peer.tls:
+        raise PeerError("cannot be reached, or a certificate was refused")
+    raise PeerError("cannot be reached")
+
+
+def _why_rejected(association: Association, caller: Caller, peer: PeerKeys) -> str:
+    rejection = association.acceptor.primitive
+    assert rejection is not None
+    reason = rejection.reason_str
+    if reason == "Calling AE title not recognised":
+        return f"{reason}: check that it knows {caller.ae_title}"
+    if reason == "Called AE title not recognised":
+        return f"{reason}: check that its title is {peer.ae_title}"
+    return reason
+
+
+def _has_accepted(association: Association, sop_class: UID, syntax: UID) -> bool:
+    accepted_syntaxes = [
         context.transfer_syntax[0]
         for context in association.accepted_contexts
         if context.abstract_syntax == sop_class
     ]
-    try:
-        reply = association.send_c_store(
-            path if own in accepted and is_dicom(path) else _uncompressed(path)
-        )
-    except ValueError:
-        # A destination that takes no RTSTRUCT is set up wrongly, and someone will mend that.
-        verdict = (
-            Verdict.LATER if sop_class == RTStructureSetStorage else Verdict.REFUSED
-        )
-        return Answer(verdict, f"as it does not accept {sop_class.name} in {own.name}")
-    except RuntimeError as error:
-        raise PeerError("ended the association") from error
+    return syntax in accepted_syntaxes
+
+
+def _answer_without_context(sop_class: UID, syntax: UID) -> Answer:
+    """The answer for an object that fits none of the accepted contexts."""
+    text = f"as it does not accept {sop_class.name} in {syntax.name}"
+    if sop_class == RTStructureSetStorage:
+        # A destination that takes no RTSTRUCT is set up wrongly, and will be mended.
+        return Answer(Verdict.LATER, text)
+    return Answer(Verdict.REFUSED, text)
+
+
+def _answer_in(reply: Dataset) -> Answer:
     if "Status" not in reply:
         raise PeerError("did not confirm what was sent")
-    comment = filed_text(reply, "ErrorComment", 200)
-    text = f"status 0x{reply.Status:04X}" + (f" ({comment})" if comment else "")
-    return Answer(_verdict_on(reply.Status, comment), text)
+
+    text = f"status 0x{reply.Status:04X}"
+    comment = filed_text(reply, "ErrorComment", _MAX_COMMENT_LENGTH)
+    if comment:
+        text += f" ({comment})"
+    verdict = _verdict_on(reply.Status, comment)
+    return Answer(verdict, text)
 
 
 def _verdict_on(status: int, comment: str) -> Verdict:
@@ -165,24 +232,18 @@ def _verdict_on(status: int, comment: str) -> Verdict:
         return Verdict.STORED
     if category == "Warning":
         return Verdict.WARNED
-    if status == _DUPLICATE or _SAYS_DUPLICATE.search(comment):
+    if status == statuses.DUPLICATE_INSTANCE or _SAYS_DUPLICATE.search(comment):
         return Verdict.DUPLICATE
-    return Verdict.LATER if status in _PASSING_STATUSES else Verdict.REFUSED
+    if status in statuses.TRANSIENT_FAILURES:
+        return Verdict.LATER
+    return Verdict.REFUSED
 
 
-def _why_rejected(association: Association, caller: Caller, peer: PeerKeys) -> str:
-    rejection = association.acceptor.primitive
-    assert rejection is not None
-    advice = {
-        "Calling AE title not recognised": f": check that it knows {caller.ae_title}",
-        "Called AE title not recognised": f": check that its title is {peer.ae_title}",
-    }
-    return rejection.reason_str + advice.get(rejection.reason_str, "")
-
-
-def _kind_of(path: Path) -> tuple[UID, UID]:
-    if not is_dicom(path):
-        return Instance.read(path).header.SOPClassUID, ImplicitVRLittleEndian
+def _class_and_syntax(path: Path) -> tuple[UID, UID]:
+    """Read a file's SOP class and transfer syntax."""
+    if not is_dicom(path):  # a bare data set, without preamble or meta header
+        header = Instance.read(path).header
+        return header.SOPClassUID, ImplicitVRLittleEndian
     meta = read_file_meta_info(path)
     return meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID
 

@@ -1,6 +1,11 @@
-"""One connection: bounded in what it may gather, and woken by events where pynetdicom polls.
+"""Making one pynetdicom connection fast, and limiting what a peer can make it hold.
 
-This leans on pynetdicom's internals, which is why its minor version is pinned.
+pynetdicom runs two threads for each association. The upper layer's thread (`dul`)
+reads PDUs from the socket and assembles them into messages. The association's thread
+takes those messages from a queue and answers them.
+
+The classes here replace parts of both. They lean on pynetdicom's internals, which is
+why its minor version is pinned. Most of this code runs for every PDU or every image.
 """
 
 import queue
@@ -21,71 +26,137 @@ from pynetdicom.transport import AssociationSocket
 
 from contour_node.dicom.elements import element, uid_element
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
+from contour_node.network.dimse.statuses import SUCCESS
 
 MAX_ASSOCIATIONS = 64
 MAX_PDU_BYTES = 4 * 2**20
 MAX_OBJECT_BYTES = 2 * 2**30
-_MAX_UNANSWERED = 2  # requests; asynchronous operations are never negotiated
+_MAX_UNANSWERED_REQUESTS = 2  # asynchronous operations are never negotiated
 _WAIT_SECONDS = 0.005
-_SMALL_PDU_BYTES = 512
-_LAST_OF_COMMAND = b"\x03"
+
+_SMALL_PDU_BYTES = 512  # a C-STORE reply may not fit into a smaller PDU
+_NO_PDU_LIMIT = 0
+_LAST_FRAGMENT_OF_COMMAND = b"\x03"
 
 
 def tune_connection(event: evt.Event) -> None:
-    """For EVT_CONN_OPEN in both roles. pynetdicom leaves sockets without any timeout."""
-    transport = event.assoc.dul.socket
-    if transport and transport.socket:
-        transport.socket.settimeout(
-            transport.socket.gettimeout() or event.assoc.network_timeout
-        )
-        transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        transport.__class__, event.assoc.dimse.__class__ = _BoundedSocket, _Messages
-        if event.assoc.is_acceptor:
-            transport.__class__ = _PromptSocket
-            event.assoc.dul._run_loop_delay = 0
-            event.assoc.dimse.msg_queue = _Requests(event.assoc)
+    """Handle EVT_CONN_OPEN, whether the node has called or has been called.
+
+    pynetdicom has no setting for the classes that a connection uses, so they are
+    swapped on the objects that it has just made.
+    """
+    association = event.assoc
+    transport = association.dul.socket
+    if not transport or not transport.socket:
+        return
+
+    # pynetdicom leaves a socket without a timeout, so a peer that stalled within a
+    # PDU would hold a thread for ever.
+    tcp_socket = transport.socket
+    if not tcp_socket.gettimeout():
+        tcp_socket.settimeout(association.network_timeout)
+    # It also leaves Nagle's algorithm on, which holds short messages back.
+    tcp_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    association.dimse.__class__ = _PromptDimseProvider
+    if association.is_acceptor:
+        transport.__class__ = _PromptSocket
+        association.dul._run_loop_delay = 0  # _PromptSocket does the waiting
+        association.dimse.msg_queue = _RequestQueue(association)
+    else:
+        transport.__class__ = _BoundedSocket
 
 
 class _BoundedSocket(AssociationSocket):
-    """Reads a PDU in one piece, and refuses to gather more than the limits allow."""
+    """Reads a PDU in as few calls as possible, and only within the size limits.
+
+    pynetdicom reads 4 kB at a time, which is slow. It also holds whatever a peer
+    sends, so that one peer could use up the machine's memory.
+    """
 
     def recv(self, nr_bytes: int) -> bytearray:
-        if nr_bytes > MAX_PDU_BYTES or self._is_too_full():
+        if nr_bytes > MAX_PDU_BYTES or self._holds_too_much():
             raise ConnectionError("the peer sent more than the size limits allow")
-        data, filled = bytearray(nr_bytes), 0
-        while filled < nr_bytes and self.socket:
-            if not (count := self.socket.recv_into(memoryview(data)[filled:])):
+
+        data = bytearray(nr_bytes)
+        filled_bytes = 0
+        while filled_bytes < nr_bytes and self.socket:
+            new_bytes = self.socket.recv_into(memoryview(data)[filled_bytes:])
+            if not new_bytes:  # the peer has closed the connection
                 break
-            filled += count
-            # A sender with Nagle's algorithm on holds its last bytes back until it hears from us.
+            filled_bytes += new_bytes
+            # A sender with Nagle's algorithm on holds its last bytes back until we
+            # acknowledge the others, so that is done at once.
             if sys.platform == "linux":
                 self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        return data if filled == nr_bytes else data[:filled]
 
-    def _is_too_full(self) -> bool:
-        own = _gathered(self.assoc)
-        is_flooded = (
-            self.assoc.is_acceptor
-            and self.assoc.dimse.msg_queue.qsize() > _MAX_UNANSWERED
-        )
-        if own > MAX_OBJECT_BYTES or is_flooded:
+        if filled_bytes < nr_bytes:
+            return data[:filled_bytes]
+        return data
+
+    def _holds_too_much(self) -> bool:
+        association = self.assoc
+        message_bytes = _unfinished_message_bytes(association)
+        if message_bytes > MAX_OBJECT_BYTES:
             return True
-        is_large = own > MAX_OBJECT_BYTES / MAX_ASSOCIATIONS
-        return (
-            is_large
-            and sum(map(_gathered, self.assoc.ae.active_associations))
-            > 2 * MAX_OBJECT_BYTES
-        )
+
+        if association.is_acceptor:
+            unanswered_requests = association.dimse.msg_queue.qsize()
+            if unanswered_requests > _MAX_UNANSWERED_REQUESTS:
+                return True
+
+        # All associations together may hold two of the largest objects. One that
+        # holds no more than its share is never the one to be cut off.
+        share_bytes = MAX_OBJECT_BYTES / MAX_ASSOCIATIONS
+        if message_bytes <= share_bytes:
+            return False
+        total_bytes = 0
+        for active in association.ae.active_associations:
+            total_bytes += _unfinished_message_bytes(active)
+        return total_bytes > 2 * MAX_OBJECT_BYTES
 
 
-def _gathered(association: Association) -> int:
+def _unfinished_message_bytes(association: Association) -> int:
+    """How much has come so far of the message that is being received."""
     message = association.dimse.message
-    parts = (message.data_set, message.encoded_command_set) if message else ()
-    return sum(part.tell() for part in parts if part)
+    if not message:
+        return 0
+    size_bytes = 0
+    for buffer in (message.data_set, message.encoded_command_set):
+        if buffer:
+            size_bytes += buffer.tell()
+    return size_bytes
 
 
-class _Requests(queue.Queue[Any]):
-    """Images are stored by the thread that read them, which saves two hand-overs for each."""
+class _PromptSocket(_BoundedSocket):
+    """Wakes as soon as the peer's data arrives.
+
+    pynetdicom looks at the socket without waiting, and sleeps between two looks.
+    That uses CPU while nothing comes, and is late when something does.
+    """
+
+    @property
+    def ready(self) -> bool:
+        if self.socket is None:
+            time.sleep(_WAIT_SECONDS)  # or the upper layer's loop would spin
+            return super().ready
+        if not self.event_queue.empty():  # the thread has other work, so do not wait
+            return super().ready
+        if isinstance(self.socket, SSLSocket) and self.socket.pending():
+            return super().ready  # select cannot see what TLS has already decrypted
+
+        with suppress(OSError, ValueError):
+            readable, _, _ = select.select([self.socket], [], [], _WAIT_SECONDS)
+            return bool(readable)
+        return super().ready  # it reports the broken connection
+
+
+class _RequestQueue(queue.Queue[Any]):
+    """Has each image stored by the thread that read it, and queues other requests.
+
+    pynetdicom hands every request to the association's thread, which hands the reply
+    back. Those two hand-overs would slow down each image.
+    """
 
     def __init__(self, association: Association) -> None:
         super().__init__()
@@ -93,62 +164,68 @@ class _Requests(queue.Queue[Any]):
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         context_id, request = item
-        is_image = (
-            isinstance(request, C_STORE)
-            and request.AffectedSOPClassUID in MODALITY_OF_CLASS
-        )
+        is_store = isinstance(request, C_STORE)
+        is_image = is_store and request.AffectedSOPClassUID in MODALITY_OF_CLASS
         if is_image and context_id in self._association._accepted_cx:
             self._association._serve_request(request, context_id)
         else:
             super().put(item, block, timeout)
 
 
-class _Messages(DIMSEServiceProvider):
+class _PromptDimseProvider(DIMSEServiceProvider):
+    """Waits for requests without polling, and confirms a C-STORE quickly."""
+
     def get_msg(self, block: bool = False) -> Any:
+        """Return the context ID and the next message, or two Nones if there is none.
+
+        A caller that awaits a reply blocks. The association's thread does not:
+        pynetdicom has it look into the queue every millisecond, which wastes CPU. In
+        a requestor, it could also take the reply that the caller is waiting for.
+        """
         if block:
             return super().get_msg(block)
-        # As a requestor it could take the reply that the caller is waiting for.
         if self.assoc.is_acceptor:
             with suppress(queue.Empty):
                 return self.msg_queue.get(timeout=_WAIT_SECONDS)
         return None, None
 
     def send_msg(self, primitive: Any, context_id: int) -> None:
-        """Building a C-STORE reply from a data set takes a tenth of an image's whole time."""
-        is_success = isinstance(primitive, C_STORE) and primitive.Status == 0
-        if not is_success or 0 < self.maximum_pdu_size < _SMALL_PDU_BYTES:
-            return super().send_msg(primitive, context_id)
-        numbers = {
-            "CommandField": 0x8001,
-            "MessageIDBeingRespondedTo": primitive.MessageIDBeingRespondedTo,
-            "CommandDataSetType": 0x0101,
-            "Status": primitive.Status,
-        }
-        command = uid_element("AffectedSOPClassUID", primitive.AffectedSOPClassUID)
-        command += b"".join(
-            element(key, n.to_bytes(2, "little")) for key, n in numbers.items()
-        )
-        command += uid_element(
-            "AffectedSOPInstanceUID", primitive.AffectedSOPInstanceUID
-        )
-        length = element("CommandGroupLength", len(command).to_bytes(4, "little"))
-        data = P_DATA()
-        data.presentation_data_value_list.append(
-            (context_id, _LAST_OF_COMMAND + length + command)
-        )
-        return self.dul.send_pdu(data)
+        """Send a message, by a short cut if it is the success of a C-STORE.
+
+        pynetdicom builds each reply from a data set, which takes a tenth of an
+        image's whole time.
+        """
+        is_success = isinstance(primitive, C_STORE) and primitive.Status == SUCCESS
+        if not is_success or _NO_PDU_LIMIT < self.maximum_pdu_size < _SMALL_PDU_BYTES:
+            super().send_msg(primitive, context_id)
+            return
+
+        fragment = _LAST_FRAGMENT_OF_COMMAND + _encode_store_success(primitive)
+        p_data = P_DATA()
+        p_data.presentation_data_value_list.append((context_id, fragment))
+        self.dul.send_pdu(p_data)
 
 
-class _PromptSocket(_BoundedSocket):
-    """Waits for the peer's data, and not for a timer."""
+def _unsigned_short_element(keyword: str, number: int) -> bytes:
+    return element(keyword, number.to_bytes(2, "little"))
 
-    @property
-    def ready(self) -> bool:
-        if self.socket is None:
-            time.sleep(_WAIT_SECONDS)
-        elif self.event_queue.empty() and not (
-            isinstance(self.socket, SSLSocket) and self.socket.pending()
-        ):
-            with suppress(OSError, ValueError):
-                return bool(select.select([self.socket], [], [], _WAIT_SECONDS)[0])
-        return super().ready
+
+_IS_STORE_REPLY = _unsigned_short_element("CommandField", 0x8001)
+_HAS_NO_DATA_SET = _unsigned_short_element("CommandDataSetType", 0x0101)
+_HAS_SUCCEEDED = _unsigned_short_element("Status", SUCCESS)
+
+
+def _encode_store_success(reply: Any) -> bytes:
+    """Encode the command set of a C-STORE-RSP, with its elements in order of tag."""
+    message_id = reply.MessageIDBeingRespondedTo
+    elements = [
+        uid_element("AffectedSOPClassUID", reply.AffectedSOPClassUID),
+        _IS_STORE_REPLY,
+        _unsigned_short_element("MessageIDBeingRespondedTo", message_id),
+        _HAS_NO_DATA_SET,
+        _HAS_SUCCEEDED,
+        uid_element("AffectedSOPInstanceUID", reply.AffectedSOPInstanceUID),
+    ]
+    command = b"".join(elements)
+    group_length = len(command).to_bytes(4, "little")
+    return element("CommandGroupLength", group_length) + command

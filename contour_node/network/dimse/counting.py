@@ -14,42 +14,62 @@ STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 
 
 def query_address(settings: Settings, source: SourceKeys, host: str) -> PeerKeys:
-    port = source.query_port or 0
+    """The address at which a source answers C-FIND and C-MOVE."""
     return PeerKeys(
-        ae_title=source.ae_title, host=host, port=port, tls=settings.node.tls
+        ae_title=source.ae_title,
+        host=host,
+        port=source.query_port or 0,
+        tls=settings.node.tls,
     )
 
 
 def require_source_count(settings: Settings, claim: Claim, series: Series) -> None:
+    """Raise HoldError if the source has more images than are here, or will not say.
+
+    A source that is not set up to answer queries is not asked.
+    """
     source = settings.source_to_ask(claim.count_source, claim.calling_ae)
     if source is None:
         return
+
+    caller = client.Caller.of(settings)
     peer = query_address(settings, source, claim.count_host)
-    query = Dataset()
-    query.QueryRetrieveLevel, query.NumberOfSeriesRelatedInstances = "SERIES", None
-    for keyword in ("StudyInstanceUID", "SeriesInstanceUID"):
-        setattr(query, keyword, series.images[0].text(keyword))
     try:
-        with client.associate(
-            client.Caller.of(settings), peer, [build_context(STUDY_ROOT_FIND)]
-        ) as open_one:
-            answers = [
-                answer
-                for _, answer in open_one.send_c_find(query, STUDY_ROOT_FIND)
-                if answer
-            ]
-        counts = [
-            count
-            for each in answers
-            if (count := each.get("NumberOfSeriesRelatedInstances"))
-        ]
-        if not counts:
-            raise client.PeerError("gave no count")
+        count_at_source = _ask_for_count(caller, peer, series)
     except client.PeerError as error:
         raise HoldError(
             f"The number of images could not be confirmed by C-FIND: {error}."
         ) from error
-    if max(counts) > (here := len(series.images) + len(series.localizers)):
+
+    count_here = len(series.images) + len(series.localizers)
+    if count_at_source > count_here:
         raise HoldError(
-            f"Images are missing: {source.ae_title} has {max(counts)}, and {here} are here."
+            f"Images are missing: {source.ae_title} has {count_at_source}, "
+            f"and {count_here} are here."
         )
+
+
+def _ask_for_count(caller: client.Caller, peer: PeerKeys, series: Series) -> int:
+    """Return the largest count that the peer gives for the series."""
+    query = _count_query(series)
+    contexts = [build_context(STUDY_ROOT_FIND)]
+    with client.associate(caller, peer, contexts) as association:
+        responses = list(association.send_c_find(query, STUDY_ROOT_FIND))
+
+    counts: list[int] = []
+    for _status, match in responses:
+        if match and match.get("NumberOfSeriesRelatedInstances"):
+            counts.append(match.NumberOfSeriesRelatedInstances)
+    if not counts:
+        raise client.PeerError("gave no count")
+    return max(counts)
+
+
+def _count_query(series: Series) -> Dataset:
+    image = series.images[0]
+    query = Dataset()
+    query.QueryRetrieveLevel = "SERIES"
+    query.StudyInstanceUID = image.text("StudyInstanceUID")
+    query.SeriesInstanceUID = image.text("SeriesInstanceUID")
+    query.NumberOfSeriesRelatedInstances = None  # an empty key asks for the value
+    return query

@@ -1,4 +1,8 @@
-"""One object as it comes off the network: whose it is, and the header that makes it a file."""
+"""One object as it comes off the network: whose it is, and how it becomes a file.
+
+This runs for every image, so it reads only the start of a data set, and remembers
+whatever is the same from one image to the next.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,21 +24,23 @@ from contour_node.files import Parts
 MAX_UID_LENGTH = 64
 _MAX_VALUE_BYTES = 2**16
 _MAX_READS = 200_000  # before InstanceNumber, where scanners need a few hundred
-_INSTANCE_UID_TAG = b"\x02\x00\x03\x00UI"
-_WANTED = [
-    Tag(keyword)
-    for keyword in (
-        "ImageType",
-        "SOPClassUID",
-        "SOPInstanceUID",
-        "PatientID",
-        "StudyInstanceUID",
-        "SeriesInstanceUID",
-        "InstanceNumber",
-    )
+
+_PREAMBLE_AND_PREFIX = bytes(128) + b"DICM"
+# MediaStorageSOPInstanceUID begins with this tag and VR, and two bytes of length.
+_INSTANCE_UID_TAG_AND_VR = b"\x02\x00\x03\x00UI"
+_BYTES_BEFORE_VALUE = 8
+
+_WANTED_TAGS = [  # in the order in which a data set has them
+    Tag("ImageType"),
+    Tag("SOPClassUID"),
+    Tag("SOPInstanceUID"),
+    Tag("PatientID"),
+    Tag("StudyInstanceUID"),
+    Tag("SeriesInstanceUID"),
+    Tag("InstanceNumber"),
 ]
-_OWN_TAGS = (Tag("SOPInstanceUID"), Tag("InstanceNumber"))
-_LAST_WANTED = int(_WANTED[-1])
+_LAST_WANTED_TAG = int(_WANTED_TAGS[-1])
+_PER_IMAGE_TAGS = (Tag("SOPInstanceUID"), Tag("InstanceNumber"))
 _SINGLE_SLICE_CLASSES = {uid for uid in MODALITY_OF_CLASS if "Enhanced" not in uid.name}
 
 
@@ -47,13 +53,18 @@ class Identity:
     patient_id: str
     study_uid: str
     series_uid: str
-    number: int | None  # of a single slice that is not a localizer
+    number: int | None  # the InstanceNumber of a single slice that is no localizer
     is_damaged: bool
 
 
 @dataclass(frozen=True)
 class Incoming:
-    sop_class: UID  # these two are the command's
+    """The object of a C-STORE request, still encoded.
+
+    `sop_class` and `uid` are what the command says. The data set may disagree.
+    """
+
+    sop_class: UID
     uid: UID
     syntax: UID
     data: BytesIO
@@ -63,44 +74,56 @@ class Incoming:
         return self.sop_class in MODALITY_OF_CLASS
 
     def identify(self) -> Identity:
-        """As much as can be read, since even a damaged image says which series has lost it."""
+        """Read as much as can be read.
+
+        Even a damaged image may say which series has lost it.
+        """
         elements, is_damaged = self._read_start()
-        own = Dataset({tag: elements.pop(tag) for tag in _OWN_TAGS if tag in elements})
-        # Where an attribute lies in the data set differs from image to image, and means nothing.
-        shared = _shared_texts(
-            tuple(each._replace(value_tell=0) for each in elements.values())
-        )
-        is_slice = self.sop_class in _SINGLE_SLICE_CLASSES and not shared.is_localizer
+        per_image_elements = {}
+        for tag in _PER_IMAGE_TAGS:
+            if tag in elements:
+                per_image_elements[tag] = elements.pop(tag)
+        per_image = Dataset(per_image_elements)
+
+        # An element's offset in the data set differs from image to image and means
+        # nothing, so it must not be part of the cache's key.
+        shared = [element._replace(value_tell=0) for element in elements.values()]
+        series = _decode_series_values(tuple(shared))
+
+        number = None
+        if self.sop_class in _SINGLE_SLICE_CLASSES and not series.is_localizer:
+            number = number_of(per_image)
         return Identity(
-            sop_class=shared.sop_class,
-            uid=_readable_text(own, "SOPInstanceUID"),
-            patient_id=shared.patient_id,
-            study_uid=shared.study_uid,
-            series_uid=shared.series_uid,
-            number=number_of(own) if is_slice else None,
+            sop_class=series.sop_class,
+            uid=_readable_text(per_image, "SOPInstanceUID"),
+            patient_id=series.patient_id,
+            study_uid=series.study_uid,
+            series_uid=series.series_uid,
+            number=number,
             is_damaged=is_damaged,
         )
 
     def as_file(self) -> Parts:
+        """Return a file header, and the data set exactly as it came."""
         uid = self.uid.encode("latin-1", "replace")
-        header = _blank_header(self.sop_class, self.syntax, len(uid))
-        start = header.index(_INSTANCE_UID_TAG) + 8
-        return [
-            header[:start] + uid + header[start + len(uid) :],
-            self.data.getbuffer(),
-        ]
+        blank = _blank_header(self.sop_class, self.syntax, len(uid))
+        uid_start = blank.index(_INSTANCE_UID_TAG_AND_VR) + _BYTES_BEFORE_VALUE
+        uid_end = uid_start + len(uid)
+        header = blank[:uid_start] + uid + blank[uid_end:]
+        return [header, self.data.getbuffer()]
 
     def _read_start(self) -> tuple[dict[BaseTag, Any], bool]:
-        """The wanted attributes up to the first damage, and whether there was any."""
+        """Return the wanted elements up to any damage, and whether there was damage."""
         elements: dict[BaseTag, RawDataElement] = {}
         try:
-            for element in data_element_generator(
-                _Budgeted(self.data),  # type: ignore[arg-type]
-                _is_implicit(self.data, self.syntax),
-                self.syntax.is_little_endian,
+            parser = data_element_generator(
+                _LimitedReader(self.data),  # type: ignore[arg-type]
+                is_implicit_VR=_is_implicit_vr(self.data, self.syntax),
+                is_little_endian=self.syntax.is_little_endian,
                 stop_when=_is_past_wanted,
-                specific_tags=[*_WANTED],
-            ):
+                specific_tags=[*_WANTED_TAGS],
+            )
+            for element in parser:
                 if not _is_sound(element):
                     return elements, True
                 elements[element.tag] = element
@@ -110,7 +133,9 @@ class Incoming:
 
 
 @dataclass(frozen=True)
-class _Shared:
+class _SeriesValues:
+    """The wanted values that the images of a series have in common."""
+
     sop_class: str
     patient_id: str
     study_uid: str
@@ -119,22 +144,30 @@ class _Shared:
 
 
 @lru_cache
-def _shared_texts(elements: tuple[RawDataElement, ...]) -> _Shared:
-    """These are the same for all images of a series, and decoding them takes a while."""
+def _decode_series_values(elements: tuple[RawDataElement, ...]) -> _SeriesValues:
+    """Decoding takes a while, so the result is kept for the rest of the series."""
     header = Dataset({element.tag: element for element in elements})
+    image_type = _readable_text(header, "ImageType", _MAX_VALUE_BYTES)
+
+    # One character more than is legal is read, to tell whether the UID is too long.
     series_uid = _readable_text(header, "SeriesInstanceUID", MAX_UID_LENGTH + 1)
-    return _Shared(
+    if len(series_uid) > MAX_UID_LENGTH:
+        series_uid = ""
+
+    return _SeriesValues(
         sop_class=_readable_text(header, "SOPClassUID"),
         patient_id=_readable_text(header, "PatientID"),
         study_uid=_readable_text(header, "StudyInstanceUID"),
-        series_uid=series_uid if len(series_uid) <= MAX_UID_LENGTH else "",
-        is_localizer="LOCALIZER"
-        in _readable_text(header, "ImageType", _MAX_VALUE_BYTES).upper(),
+        series_uid=series_uid,
+        is_localizer="LOCALIZER" in image_type.upper(),
     )
 
 
-class _Budgeted:
-    """A data set of millions of tiny items would keep the listener parsing for minutes."""
+class _LimitedReader:
+    """Lets a parser read a data set from its start, but only so many times.
+
+    A data set of millions of tiny items would keep the listener parsing for minutes.
+    """
 
     def __init__(self, data: BytesIO) -> None:
         data.seek(0)
@@ -150,28 +183,32 @@ class _Budgeted:
         return self._data.read(size)
 
 
-def _is_implicit(data: BytesIO, syntax: UID) -> bool:
-    """Old archives send a data set as they stored it, whichever syntax was agreed."""
-    first_vr = bytes(data.getbuffer()[4:6])
-    return (
-        not (first_vr.isalpha() and first_vr.isupper())
-        if first_vr
-        else syntax.is_implicit_VR
-    )
+def _is_implicit_vr(data: BytesIO, syntax: UID) -> bool:
+    """Tell from its first element how a data set is encoded.
+
+    Old archives send a data set as they stored it, whichever syntax was agreed.
+    """
+    after_first_tag = bytes(data.getbuffer()[4:6])
+    if not after_first_tag:
+        return syntax.is_implicit_VR
+    looks_like_vr = after_first_tag.isalpha() and after_first_tag.isupper()
+    return not looks_like_vr
 
 
 def _is_sound(element: RawDataElement | DataElement) -> TypeGuard[RawDataElement]:
-    """Whether it is a plain value of a sensible length, and all there."""
+    """Whether the element is a plain value of a sensible length, and all there."""
     if not isinstance(element, RawDataElement):
         return False
-    return element.length == len(element.value or b"") <= _MAX_VALUE_BYTES
+    value_bytes = len(element.value or b"")
+    return value_bytes == element.length and value_bytes <= _MAX_VALUE_BYTES
 
 
 def _is_past_wanted(tag: BaseTag, _vr: str | None, _length: int) -> bool:
-    return int(tag) > _LAST_WANTED
+    return int(tag) > _LAST_WANTED_TAG
 
 
 def _readable_text(header: Dataset, keyword: str, limit: int = MAX_UID_LENGTH) -> str:
+    """Return an attribute as text, which is empty if it cannot be decoded."""
     with suppress(Exception):
         return filed_text(header, keyword, limit)
     return ""
@@ -179,9 +216,13 @@ def _readable_text(header: Dataset, keyword: str, limit: int = MAX_UID_LENGTH) -
 
 @lru_cache
 def _blank_header(sop_class: UID, syntax: UID, uid_length: int) -> bytes:
-    """pydicom takes a tenth of an image's whole time to encode one."""
-    blank = UID("1" * uid_length)
+    """Encode a file header that has room for a SOP instance UID of this length.
+
+    pydicom takes a tenth of an image's whole time to encode one, so it is reused.
+    """
     meta = create_file_meta(
-        sop_class_uid=sop_class, sop_instance_uid=blank, transfer_syntax=syntax
+        sop_class_uid=sop_class,
+        sop_instance_uid=UID("1" * uid_length),
+        transfer_syntax=syntax,
     )
-    return b"\0" * 128 + b"DICM" + encode_file_meta(meta)
+    return _PREAMBLE_AND_PREFIX + encode_file_meta(meta)

@@ -1,10 +1,14 @@
-"""What one association brings: images into the spool, other objects into the audit trail."""
+"""Taking what one association brings.
+
+Images go into the spool. Other objects leave only a line in the audit log.
+"""
 
 import logging
 import shutil
 import threading
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydicom.uid import RTStructureSetStorage
 
@@ -13,6 +17,11 @@ from contour_node.core.limits import MAX_SLICES
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.files import Blanks
 from contour_node.network.dimse.incoming import Identity, Incoming
+from contour_node.network.dimse.statuses import (
+    CANNOT_UNDERSTAND,
+    OUT_OF_RESOURCES,
+    SUCCESS,
+)
 from contour_node.store.spool import image_key, key_in
 from contour_node.store.states import Sign
 from contour_node.workflow.backlog import Expected
@@ -20,18 +29,18 @@ from contour_node.workflow.batch import Batch
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
-SUCCESS = 0x0000
-OUT_OF_RESOURCES = 0xA700
-CANNOT_UNDERSTAND = 0xC000
-MAX_IMAGES = (
-    4 * MAX_SLICES
-)  # a 4D series gets in, so that it is held with its real reason
+# This lets a 4D series in, so that it is held with its real reason.
+MAX_IMAGES = 4 * MAX_SLICES
+_MAX_AUDITED_REASONS = 10
+_BYTES_PER_GB = 1e9
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What the peer is told of one C-STORE request."""
+
     status: int
     comment: str = ""
 
@@ -41,10 +50,19 @@ class _RefusedError(Exception):
         self.reply = Reply(status, reason)
 
 
-class Reception:
-    """`count_source` names the peer's source section, if that answers C-FIND.
+class _Discarded(NamedTuple):
+    """Discarded objects that agree in these values share one audit event."""
 
-    `expected` is None for an association that proposes no images.
+    patient_id: str
+    series_uid: str
+    sop_class_name: str
+
+
+class Reception:
+    """Stores the objects of one association, and keeps account of those that it loses.
+
+    `expected` is None for an association that proposes no images. `count_source`
+    names the peer's source section, if that source answers C-FIND.
     """
 
     def __init__(
@@ -60,97 +78,118 @@ class Reception:
         self._peer = peer
         self._node = node
         self._count_source = count_source
-        self._is_feedback = peer.called_ae == (node.feedback_ae or "").upper()
+        feedback_ae = node.feedback_ae or ""
+        self._is_feedback = peer.called_ae == feedback_ae.upper()
+
         self._batch = Batch(intake, peer, expected)
         self._blanks = Blanks()
-        self._keys_by_series: dict[str, set[str]] = {}
-        self._discarded: Counter[tuple[str, str, str]] = Counter()
-        self._refused: Counter[str] = Counter()
+        self._image_keys_by_series: dict[str, set[str]] = {}
+        self._discard_counts: Counter[_Discarded] = Counter()
+        self._refusal_counts: Counter[str] = Counter()  # by reason
         self._is_closed = False
         self._lock = threading.Lock()
 
     def take(self, incoming: Incoming) -> Reply:
-        """Success for an image means that it is safely on disk."""
+        """Take one object. Success for an image means that it is safely on disk."""
         with self._lock:
             if self._is_closed:
                 return Reply(OUT_OF_RESOURCES, "The association has ended.")
+
             self._batch.note_request()
             identity = incoming.identify()
             try:
-                self._take(incoming, identity)
+                self._keep_or_discard(incoming, identity)
             except _RefusedError as error:
-                reply = error.reply
+                refusal = error.reply
             except Exception as error:
                 _log.exception("Cannot store an object from %s", self._peer)
-                cause = getattr(error, "strerror", None) or type(error).__name__
-                reply = Reply(
-                    OUT_OF_RESOURCES, f"The image could not be stored: {cause}."
-                )
+                refusal = _refusal_after(error)
             else:
                 return Reply(SUCCESS)
-            self._refused[reply.comment] += 1
-            self._lose(incoming, identity, Sign.REFUSED)
-            return reply
+
+            self._refusal_counts[refusal.comment] += 1
+            self._note_loss(incoming, identity, Sign.REFUSED)
+            return refusal
 
     def take_echo(self) -> None:
         with self._lock:
             self._batch.note_echo()
 
     def end_finished_transfers(self) -> None:
-        # An image that is being stored shows that the sender is busy, and must not be waited for.
-        if self._lock.acquire(blocking=False):
-            try:
-                self._blanks.discard()  # the folder of a finished series may be tidied
-                self._batch.end_finished_transfers(self._node.idle_seconds)
-            finally:
-                self._lock.release()
+        """End the transfers of series that the sender has left behind."""
+        is_between_images = self._lock.acquire(blocking=False)
+        if not is_between_images:
+            return  # the sender is busy, and a sweep must not wait for its image
+        try:
+            self._blanks.discard()  # the folder of a finished series may be tidied
+            self._batch.end_finished_transfers(self._node.idle_seconds)
+        finally:
+            self._lock.release()
 
     def close(self, has_ended_well: bool, cut_off: Incoming | None = None) -> None:
-        """`cut_off` is what had come of an object when the association ended."""
+        """Record what the association brought and lost.
+
+        It has ended well if the peer asked for an A-RELEASE. `cut_off` is what had
+        come of an unfinished object when it ended.
+        """
         with self._lock:
             self._is_closed = True
             self._blanks.discard()
+
             if cut_off:
-                self._lose(cut_off, cut_off.identify(), Sign.INTERRUPTED)
-            for patient_id, series_uid, _ in self._discarded:
-                self._batch.note_other_object(series_uid, patient_id)
+                self._note_loss(cut_off, cut_off.identify(), Sign.INTERRUPTED)
+            for discarded in self._discard_counts:
+                self._batch.note_other_object(
+                    series_uid=discarded.series_uid,
+                    patient_id=discarded.patient_id,
+                )
             if not has_ended_well:
                 self._batch.break_off()
             self._batch.close()
-            self._audit_what_was_not_kept()
 
-    def _take(self, incoming: Incoming, identity: Identity) -> None:
+            self._audit_discards()
+            self._audit_refusals()
+
+    def _keep_or_discard(self, incoming: Incoming, identity: Identity) -> None:
         if incoming.is_image and not self._is_feedback:
-            self._keep(incoming, identity)
+            self._keep_image(incoming, identity)
         elif self._is_feedback and incoming.sop_class == RTStructureSetStorage:
             self._require_room(incoming)
             self._spool.add_feedback(incoming.as_file())
         else:
-            self._discarded[
-                identity.patient_id, identity.series_uid, incoming.sop_class.name
-            ] += 1
+            discarded = _Discarded(
+                patient_id=identity.patient_id,
+                series_uid=identity.series_uid,
+                sop_class_name=incoming.sop_class.name,
+            )
+            self._discard_counts[discarded] += 1
 
-    def _keep(self, incoming: Incoming, identity: Identity) -> None:
+    def _keep_image(self, incoming: Incoming, identity: Identity) -> None:
         _require_sound(incoming, identity)
         transfer = self._transfer_for(incoming, identity)
         self._require_room(incoming)
         if transfer.row_id is None:
-            raise _RefusedError(
-                OUT_OF_RESOURCES, "The queue cannot be written just now."
-            )
-        key = transfer.arrival.key
-        if key not in self._keys_by_series:
-            self._keys_by_series[key] = set(map(key_in, self._spool.image_names(key)))
-        known = self._keys_by_series[key]
-        if len(known) >= MAX_IMAGES and image_key(incoming.uid) not in known:
-            raise _RefusedError(
-                OUT_OF_RESOURCES, f"The series has more than {MAX_IMAGES} images."
-            )
-        name = self._spool.add_image(
-            key, incoming.uid, incoming.as_file(), self._blanks
-        )
-        known.add(key_in(name))
-        self._batch.gain(transfer, Stored(name, identity.number))
+            reason = "The queue cannot be written just now."
+            raise _RefusedError(OUT_OF_RESOURCES, reason)
+
+        series_key = transfer.arrival.key
+        if series_key not in self._image_keys_by_series:
+            self._image_keys_by_series[series_key] = self._spooled_keys(series_key)
+        image_keys = self._image_keys_by_series[series_key]
+        is_full = len(image_keys) >= MAX_IMAGES
+        if is_full and image_key(incoming.uid) not in image_keys:
+            reason = f"The series has more than {MAX_IMAGES} images."
+            raise _RefusedError(OUT_OF_RESOURCES, reason)
+
+        parts = incoming.as_file()
+        file_name = self._spool.add_image(series_key, incoming.uid, parts, self._blanks)
+        image_keys.add(key_in(file_name))
+        self._batch.gain(transfer, Stored(file_name, identity.number))
+
+    def _spooled_keys(self, series_key: str) -> set[str]:
+        """The keys of the images that the spool already has of a series."""
+        file_names = self._spool.image_names(series_key)
+        return {key_in(file_name) for file_name in file_names}
 
     def _transfer_for(self, incoming: Incoming, identity: Identity) -> Transfer:
         arrival = Arrival(
@@ -165,52 +204,79 @@ class Reception:
         )
         return self._batch.transfer_for(arrival)
 
-    def _lose(self, incoming: Incoming, identity: Identity, sign: Sign) -> None:
+    def _note_loss(self, incoming: Incoming, identity: Identity, sign: Sign) -> None:
+        """Note that an image was not kept, so that its series is not taken as whole."""
         if self._is_feedback or not incoming.is_image:
             return
-        uids = dict.fromkeys(filter(None, (incoming.uid, identity.uid)))
-        keys = tuple(map(image_key, uids))
+
+        image_keys = _possible_keys(incoming, identity)
         if identity.series_uid:
-            self._batch.lose(self._transfer_for(incoming, identity), Lost(sign, keys))
-        else:
-            stray = Lost(
-                Sign.UNREADABLE if sign == Sign.REFUSED else sign,
-                keys,
-                is_suspected=True,
-                patient_id=identity.patient_id,
-                study_uid=identity.study_uid,
-            )
-            self._batch.lose_stray(stray)
+            transfer = self._transfer_for(incoming, identity)
+            self._batch.lose(transfer, Lost(sign, image_keys))
+            return
+
+        # The image does not say which series it belongs to.
+        if sign == Sign.REFUSED:
+            sign = Sign.UNREADABLE
+        stray = Lost(
+            sign=sign,
+            image_keys=image_keys,
+            is_suspected=True,
+            patient_id=identity.patient_id,
+            study_uid=identity.study_uid,
+        )
+        self._batch.lose_stray(stray)
 
     def _require_room(self, incoming: Incoming) -> None:
         free_bytes = shutil.disk_usage(self._spool.root).free
-        if free_bytes - incoming.data.getbuffer().nbytes < self._node.min_free_gb * 1e9:
+        object_bytes = incoming.data.getbuffer().nbytes
+        reserve_bytes = self._node.min_free_gb * _BYTES_PER_GB
+        if free_bytes - object_bytes < reserve_bytes:
             raise _RefusedError(OUT_OF_RESOURCES, "The disk is nearly full.")
 
-    def _audit_what_was_not_kept(self) -> None:
+    def _audit_discards(self) -> None:
         wanted = "a structure set" if self._is_feedback else "CT or MR"
-        for (patient_id, series_uid, kind), count in self._discarded.items():
-            about = {
-                "patient_id": patient_id,
-                "series_uid": series_uid,
-                "peer": self._peer,
-            }
-            reason = f"{kind} is not {wanted}."
-            self._intake.record("discarded", **about, instances=count, reason=reason)
-        for reason, count in self._refused.most_common(10):
+        for discarded, count in self._discard_counts.items():
             self._intake.record(
-                "refused", peer=self._peer, instances=count, reason=reason
+                "discarded",
+                patient_id=discarded.patient_id,
+                series_uid=discarded.series_uid,
+                peer=self._peer,
+                instances=count,
+                reason=f"{discarded.sop_class_name} is not {wanted}.",
+            )
+
+    def _audit_refusals(self) -> None:
+        for reason, count in self._refusal_counts.most_common(_MAX_AUDITED_REASONS):
+            self._intake.record(
+                "refused",
+                peer=self._peer,
+                instances=count,
+                reason=reason,
             )
 
 
 def _require_sound(incoming: Incoming, identity: Identity) -> None:
     if identity.is_damaged:
-        raise _RefusedError(CANNOT_UNDERSTAND, "The data set cannot be read.")
-    if (identity.sop_class, identity.uid) != (incoming.sop_class, incoming.uid):
-        raise _RefusedError(
-            CANNOT_UNDERSTAND, "The data set's SOP UIDs differ from the command's."
-        )
+        reason = "The data set cannot be read."
+        raise _RefusedError(CANNOT_UNDERSTAND, reason)
+    if identity.sop_class != incoming.sop_class or identity.uid != incoming.uid:
+        reason = "The data set's SOP UIDs differ from the command's."
+        raise _RefusedError(CANNOT_UNDERSTAND, reason)
     if not identity.series_uid:
-        raise _RefusedError(
-            CANNOT_UNDERSTAND, "The image has no valid SeriesInstanceUID."
-        )
+        reason = "The image has no valid SeriesInstanceUID."
+        raise _RefusedError(CANNOT_UNDERSTAND, reason)
+
+
+def _refusal_after(error: Exception) -> Reply:
+    """Name the system's reason, if there is one, or else the kind of error."""
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return Reply(OUT_OF_RESOURCES, f"The image could not be stored: {cause}.")
+
+
+def _possible_keys(incoming: Incoming, identity: Identity) -> tuple[str, ...]:
+    """The keys of a lost image. It has two if command and data set disagree."""
+    uids: list[str] = [incoming.uid]
+    if identity.uid != incoming.uid:
+        uids.append(identity.uid)
+    return tuple(image_key(uid) for uid in uids if uid)
