@@ -1,109 +1,143 @@
-"""Telling each recipient of each alert, once. An alert names a job, and never a patient."""
+"""Telling each recipient of each alert, once.
+
+An alert names a job, and never a patient.
+"""
 
 import fcntl
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sqlalchemy import select
 
 from contour_node.config.settings import Settings
-from contour_node.service.channels import SEND_FAILURES, recipients
+from contour_node.service.channels import SEND_FAILURES, SendText, recipients
 from contour_node.service.conditions import conditions_now, disk_condition
 from contour_node.store.schema import Alert
 from contour_node.store.store import STORE_FAILURES, Store
 from contour_node.workflow.backlog import is_anything_unrecorded
 
-_BATCH = 50
+_MAX_ALERTS_IN_MESSAGE = 50
 _QUEUE_FAILS = "The queue cannot be written, so no image is taken and no result leaves."
+_QUEUE_WORKS_AGAIN = "The queue could not be written for a time, and now it can."
 _log = logging.getLogger(__name__)
 
 
 class Alerter:
-    """The listener and the sender each have one, so that either can report the other's death."""
+    """Raises alerts about the state of the node, and sends all open alerts out.
+
+    The listener and the sender each have one, so that either can report the other's
+    death. A lock file makes them take turns.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = (store.data_dir / "alerts.lock").open("a")
-        # Who has been told of what, until the queue can record it.
+        # The recipients who have been told, by alert ID, until the queue records them.
         self._told: dict[int, set[str]] = defaultdict(set)
-        self._told_of_failure: set[str] | None = None  # None while the queue works
+        self._is_queue_failing = False
+        self._told_of_failing_queue: set[str] = set()
 
     def tend(self, settings: Settings) -> None:
+        """Raise and send what is due, unless the other role is doing so."""
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
+
         try:
             if is_anything_unrecorded(self._store):
                 self._store.require_writable()
-            self._note_conditions(conditions_now(self._store, settings))
-            self._dispatch(settings)
+            conditions = conditions_now(self._store, settings)
+            self._note_conditions(conditions)
+            self._send_open_alerts(settings)
         except STORE_FAILURES:
-            # The lock is kept, so that the other role does not repeat what only we remember.
+            # The lock is kept, so that the other role does not repeat what only this
+            # one remembers having sent.
             self.tell_of_failing_queue(settings)
-        else:
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            return
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def tell_of_failing_queue(self, settings: Settings) -> None:
-        """Needs neither the database nor room on the disk."""
-        text = _QUEUE_FAILS
+        """Send the one alert that needs neither the database nor room on the disk."""
+        disk_alerts = {}
         with suppress(OSError):
-            text = " ".join([*disk_condition(self._store, settings).values(), text])
-        if self._told_of_failure is None:
+            disk_alerts = disk_condition(self._store, settings)
+        text = " ".join([*disk_alerts.values(), _QUEUE_FAILS])
+
+        if not self._is_queue_failing:
             _log.error("Alert: %s", text)
-            self._told_of_failure = set()
-        for name, send in recipients(settings.alerts).items():
-            if name not in self._told_of_failure and _is_sent(send, text):
-                self._told_of_failure.add(name)
+            self._is_queue_failing = True
+
+        for recipient, send in recipients(settings.alerts).items():
+            if recipient in self._told_of_failing_queue:
+                continue
+            was_sent = _try_to_send(send, text)
+            if was_sent:
+                self._told_of_failing_queue.add(recipient)
 
     def _note_conditions(self, conditions: dict[str, str]) -> None:
         """A condition alerts when it begins, and again only after it has ended."""
+        new_conditions = dict(conditions)
+        about_conditions = select(Alert).where(Alert.condition > "")
         with self._store.writing() as transaction:
-            lasting = transaction.session.scalars(
-                select(Alert).where(Alert.condition > "")
-            ).all()
-            for alert in lasting:
-                if conditions.pop(alert.condition, None) is None:
-                    alert.condition = ""
-            for condition, text in conditions.items():
+            for alert in transaction.session.scalars(about_conditions).all():
+                if alert.condition in new_conditions:
+                    del new_conditions[alert.condition]  # it still holds
+                else:
+                    alert.condition = ""  # it has ended
+            for condition, text in new_conditions.items():
                 transaction.alert(text, condition=condition)
-            if self._told_of_failure is not None:
-                transaction.alert(
-                    "The queue could not be written for a time, and now it can."
-                )
-        self._told_of_failure = None
+            if self._is_queue_failing:
+                transaction.alert(_QUEUE_WORKS_AGAIN)
 
-    def _dispatch(self, settings: Settings) -> None:
+        self._is_queue_failing = False
+        self._told_of_failing_queue.clear()
+
+    def _send_open_alerts(self, settings: Settings) -> None:
         """With no recipient, an alert stays open until someone acknowledges it."""
-        senders = recipients(settings.alerts)
-        if not senders:
+        send_by_recipient = recipients(settings.alerts)
+        if not send_by_recipient:
             return
+
+        oldest_first = select(Alert).where(Alert.is_open).order_by(Alert.id)
         with self._store.reading() as session:
-            alerts = session.scalars(
-                select(Alert).where(Alert.is_open).order_by(Alert.id)
-            ).all()
-        for name, send in senders.items():
-            untold = [
-                each
-                for each in alerts
-                if name not in (*each.told, *self._told[each.id])
-            ]
-            untold = untold[:_BATCH]
-            if untold and _is_sent(send, "\n".join(alert.text for alert in untold)):
-                for alert in untold:
-                    self._told[alert.id].add(name)
+            alerts = session.scalars(oldest_first).all()
+        for recipient, send in send_by_recipient.items():
+            self._tell(recipient, send, alerts)
+        self._record_who_was_told(set(send_by_recipient))
+
+    def _tell(self, recipient: str, send: SendText, alerts: Sequence[Alert]) -> None:
+        """Send one message with the oldest alerts that this recipient has not had."""
+        untold = [alert for alert in alerts if recipient not in self._told_of(alert)]
+        untold = untold[:_MAX_ALERTS_IN_MESSAGE]
+        if not untold:
+            return
+
+        text = "\n".join(alert.text for alert in untold)
+        was_sent = _try_to_send(send, text)
+        if was_sent:
+            for alert in untold:
+                self._told[alert.id].add(recipient)
+
+    def _record_who_was_told(self, all_recipients: set[str]) -> None:
+        """An alert is closed once every recipient has had it."""
+        open_alerts = select(Alert).where(Alert.is_open)
         with self._store.writing() as transaction:
-            for alert in transaction.session.scalars(
-                select(Alert).where(Alert.is_open)
-            ):
-                alert.told = sorted({*alert.told, *self._told[alert.id]})
-                alert.is_open = not senders.keys() <= set(alert.told)
+            for alert in transaction.session.scalars(open_alerts):
+                told = self._told_of(alert)
+                alert.told = sorted(told)
+                alert.is_open = not told.issuperset(all_recipients)
         self._told.clear()
 
+    def _told_of(self, alert: Alert) -> set[str]:
+        """The recipients who have had an alert, whether that is recorded yet or not."""
+        return set(alert.told) | self._told[alert.id]
 
-def _is_sent(send: Callable[[str], None], text: str) -> bool:
+
+def _try_to_send(send: SendText, text: str) -> bool:
+    """Send the text, and return whether the recipient has taken it."""
     try:
         send(text)
     except SEND_FAILURES as error:

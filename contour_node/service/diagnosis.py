@@ -5,6 +5,7 @@ import shutil
 import ssl
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 from contour_node.config.settings import Destination, Settings
 from contour_node.errors import ContourNodeError
@@ -13,43 +14,69 @@ from contour_node.network.dimse.transport import tls_context
 from contour_node.pipeline import Pipeline
 from contour_node.store.database import open_database
 
+# Returns a description of what it has found, or raises ContourNodeError.
+Check = Callable[[], str]
 
-def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
-    """Each check's subject, and a function that describes it or raises ContourNodeError."""
+_BYTES_PER_GB = 1e9
+
+
+def checks(settings: Settings) -> Iterator[tuple[str, Check]]:
+    """Yield each subject with its check.
+
+    The caller runs the checks, so that it can go on after one has failed.
+    """
     pipeline = Pipeline(settings.models, settings.node.device)
-    yield "device", lambda: str(pipeline.engine.device)
-    for name in dict.fromkeys(route.keys.template for route in settings.routes):
-        yield f"template {name}", partial(_template, settings, pipeline, name)
+    yield "device", partial(_check_device, pipeline)
+    for name in _routed_templates(settings):
+        yield f"template {name}", partial(_check_template, settings, pipeline, name)
+
     if settings.node.tls:
-        yield (
-            "tls",
-            lambda: tls_context(settings, ssl.PROTOCOL_TLS_SERVER).minimum_version.name,
-        )
+        yield "tls", partial(_check_tls, settings)
     if settings.node.database:
-        yield (
-            "database",
-            lambda: str(open_database(settings.data_dir, settings.node.database).url),
-        )
-    yield "disk", partial(_disk, settings)
+        yield "database", partial(_check_database, settings)
+    yield "disk", partial(_check_disk, settings)
+
     for destination in settings.destinations.values():
-        yield f"destination {destination.name}", partial(_echo, settings, destination)
+        check = partial(_check_destination, settings, destination)
+        yield f"destination {destination.name}", check
 
 
-def _template(settings: Settings, pipeline: Pipeline, name: str) -> str:
+def _routed_templates(settings: Settings) -> list[str]:
+    """The names of the templates that routes use, each once."""
+    names = []
+    for route in settings.routes:
+        if route.keys.template not in names:
+            names.append(route.keys.template)
+    return names
+
+
+def _check_device(pipeline: Pipeline) -> str:
+    return str(pipeline.engine.device)
+
+
+def _check_template(settings: Settings, pipeline: Pipeline, name: str) -> str:
     template = settings.template(name)
     pipeline.load_models(template)
     return ", ".join(entry.name for entry in template.sent)
 
 
-def _disk(settings: Settings) -> str:
-    folder = next(
-        path
-        for path in (settings.data_dir, *settings.data_dir.parents)
-        if path.exists()
-    )
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+def _check_tls(settings: Settings) -> str:
+    context = tls_context(settings, ssl.PROTOCOL_TLS_SERVER)
+    return context.minimum_version.name
+
+
+def _check_database(settings: Settings) -> str:
+    engine = open_database(settings.data_dir, settings.node.database)
+    return str(engine.url)
+
+
+def _check_disk(settings: Settings) -> str:
+    folder = _nearest_existing(settings.data_dir)
+    may_write = os.access(folder, os.W_OK | os.X_OK)
+    if not folder.is_dir() or not may_write:
         raise ContourNodeError(f"{folder} is not a folder that this user can write to")
-    free_gb = shutil.disk_usage(folder).free / 1e9
+
+    free_gb = shutil.disk_usage(folder).free / _BYTES_PER_GB
     if free_gb < settings.node.min_free_gb:
         raise ContourNodeError(
             f"{free_gb:.1f} GB free in {folder}, which is below min_free_gb"
@@ -57,10 +84,17 @@ def _disk(settings: Settings) -> str:
     return f"{free_gb:.0f} GB free for {settings.data_dir}"
 
 
-def _echo(settings: Settings, destination: Destination) -> str:
+def _nearest_existing(path: Path) -> Path:
+    """The data folder is made only at the first start, so a parent may stand in."""
+    candidates = [path, *path.parents]
+    return next(candidate for candidate in candidates if candidate.exists())
+
+
+def _check_destination(settings: Settings, destination: Destination) -> str:
+    caller = client.Caller.of(settings)
     address = destination.keys.address
     try:
-        client.echo(client.Caller.of(settings), destination.keys)
+        client.echo(caller, destination.keys)
     except client.PeerError as error:
         raise ContourNodeError(f"{address}: {error}") from error
     return f"{address} answers C-ECHO"

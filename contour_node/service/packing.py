@@ -1,7 +1,11 @@
-"""Encoding a result for its destinations. Those that speak one dialect share its files."""
+"""Encoding a result for its destinations, and making a delivery for each."""
+
+from dataclasses import dataclass
 
 from contour_node.config.settings import Destination, Settings
 from contour_node.contouring import ContourResult
+from contour_node.core.modality import Modality
+from contour_node.core.volume import Volume
 from contour_node.dicom.dialect import Dialect
 from contour_node.store.schema import Delivery, OutgoingRow
 from contour_node.store.spool import Spool, key_in
@@ -11,79 +15,114 @@ from contour_node.workflow.work import Claim
 
 
 def pack(
-    result: ContourResult, claim: Claim, settings: Settings, spool: Spool
+    result: ContourResult,
+    claim: Claim,
+    settings: Settings,
+    spool: Spool,
 ) -> list[Delivery]:
-    """The files are stored now, so that every attempt sends the same bytes."""
-    files = _Files(result, spool, claim.key)
+    """Make a delivery for each of the job's destinations.
+
+    The files are stored now, so that every attempt sends the same bytes.
+    """
+    files = _ResultFiles(result, spool, claim.key)
     deliveries = []
     for name in claim.destinations:
         destination = settings.destinations.get(name)
         if destination is None:
-            reason = UNKNOWN_DESTINATION.format(name)
-            deliveries.append(
-                Delivery(destination=name, state=State.FAILED, reason=reason)
-            )
-        elif reason := _off_axial_objection(result, destination):
-            deliveries.append(
-                Delivery(destination=name, state=State.HELD, reason=reason)
-            )
+            delivery = _failed_as_unknown(name)
+        elif not _takes_orientation(destination, result.series.volume):
+            delivery = _held_as_not_axial(name)
         else:
-            deliveries.append(_delivery_to(destination, claim, files))
+            delivery = _delivery_to(destination, claim, files)
+        deliveries.append(delivery)
     return deliveries
 
 
-class _Files:
-    def __init__(self, result: ContourResult, spool: Spool, key: str) -> None:
+@dataclass(frozen=True)
+class _StoredRtstruct:
+    uid: str
+    file_name: str
+
+
+class _ResultFiles:
+    """Encodes a result into the spool. Destinations of one dialect share its files."""
+
+    def __init__(self, result: ContourResult, spool: Spool, series_key: str) -> None:
         self._result = result
         self._spool = spool
-        self._key = key
-        self._rtstructs: dict[tuple[Dialect, str], tuple[str, str]] = {}
+        self._series_key = series_key
+        self._rtstructs: dict[tuple[Dialect, str], _StoredRtstruct] = {}
         self._segmentations: dict[Dialect, list[str]] = {}
 
-    def rtstruct(self, dialect: Dialect, replaces_uid: str) -> tuple[str, str]:
-        """Its UID and its file's name."""
-        if (dialect, replaces_uid) not in self._rtstructs:
+    def rtstruct(self, dialect: Dialect, replaces_uid: str) -> _StoredRtstruct:
+        """An RTSTRUCT names the one that it replaces, so that too must be the same."""
+        variant = (dialect, replaces_uid)
+        if variant not in self._rtstructs:
             encoded = self._result.encode(dialect, replaces_uid)
-            name = self._spool.add_result(self._key, encoded.content)
-            self._rtstructs[dialect, replaces_uid] = encoded.uid, name
-        return self._rtstructs[dialect, replaces_uid]
+            file_name = self._store(encoded.content)
+            self._rtstructs[variant] = _StoredRtstruct(encoded.uid, file_name)
+        return self._rtstructs[variant]
 
     def segmentations(self, dialect: Dialect) -> list[str]:
+        """Return the names of the SEG files."""
         if dialect not in self._segmentations:
-            self._segmentations[dialect] = [
-                self._spool.add_result(self._key, encoded.content)
-                for encoded in self._result.encode_segmentations(dialect)
-            ]
+            file_names = []
+            for encoded in self._result.encode_segmentations(dialect):
+                file_name = self._store(encoded.content)
+                file_names.append(file_name)
+            self._segmentations[dialect] = file_names
         return self._segmentations[dialect]
 
+    def _store(self, content: bytes) -> str:
+        return self._spool.add_result(self._series_key, content)
 
-def _delivery_to(destination: Destination, claim: Claim, files: _Files) -> Delivery:
-    uid, name = files.rtstruct(
-        destination.dialect, claim.replaces.get(destination.name, "")
-    )
+
+def _delivery_to(
+    destination: Destination,
+    claim: Claim,
+    files: _ResultFiles,
+) -> Delivery:
+    """List the objects in the order in which they are sent."""
+    replaces_uid = claim.replaces.get(destination.name, "")
+    rtstruct = files.rtstruct(destination.dialect, replaces_uid)
+
     objects = []
     if destination.keys.forward_images:
-        objects += [
-            OutgoingRow(kind=Kind.IMAGE, name=key_in(path.name))
-            for path in claim.images
-        ]
-    objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name=name))
+        for path in claim.images:
+            image_key = key_in(path.name)
+            objects.append(OutgoingRow(kind=Kind.IMAGE, name=image_key))
+    objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name=rtstruct.file_name))
     if destination.keys.seg:
-        names = files.segmentations(destination.dialect)
-        objects += [OutgoingRow(kind=Kind.SEG, name=each) for each in names]
+        for file_name in files.segmentations(destination.dialect):
+            objects.append(OutgoingRow(kind=Kind.SEG, name=file_name))
+
     return Delivery(
         destination=destination.name,
         state=State.SENDING,
-        rtstruct_uid=uid,
+        rtstruct_uid=rtstruct.uid,
         objects=objects,
     )
 
 
-def _off_axial_objection(result: ContourResult, destination: Destination) -> str:
-    setting, volume = destination.keys.non_axial, result.series.volume
-    if volume.geometry.is_axial or setting in ("send", volume.modality.lower()):
-        return ""
-    return (
-        "The slices are tilted or not axial, and some planning systems misplace such contours: "
-        f"to send them anyway, set non_axial = send in [destination:{destination.name}]."
+def _takes_orientation(destination: Destination, volume: Volume) -> bool:
+    """Whether the destination may be sent contours that lie on these slices."""
+    if volume.geometry.is_axial:
+        return True
+    non_axial = destination.keys.non_axial
+    if non_axial == "mr":
+        return volume.modality == Modality.MR
+    return non_axial == "send"
+
+
+def _held_as_not_axial(destination_name: str) -> Delivery:
+    reason = (
+        "The slices are tilted or not axial, and some planning systems misplace such "
+        "contours: to send them anyway, set non_axial = send in "
+        f"[destination:{destination_name}]."
     )
+    return Delivery(destination=destination_name, state=State.HELD, reason=reason)
+
+
+def _failed_as_unknown(destination_name: str) -> Delivery:
+    reason = UNKNOWN_DESTINATION.format(destination_name)
+    return Delivery(destination=destination_name, state=State.FAILED, reason=reason)

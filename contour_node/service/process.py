@@ -1,4 +1,4 @@
-"""One role as a process of its own: its signals, its settings, and systemd."""
+"""Running one role as a process of its own: its signals, its settings, and systemd."""
 
 import gc
 import logging
@@ -28,15 +28,80 @@ from contour_node.store.presence import (
 from contour_node.store.store import PRIVATE_UMASK, Store, open_store
 from contour_node.workflow.operations import record_settings
 
+# Makes a role from the settings, the store, and the name under which it owns its work.
 RoleType = Callable[[Settings, Store, str], Role]
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_START_EXTENSION_MICROSECONDS = 120_000_000
 _log = logging.getLogger(__name__)
 
 
+def run_role(
+    config: Path,
+    name: str,
+    kind: RoleType,
+    given: Settings | None = None,
+) -> None:
+    """Run a role until it is told to stop, and then end the process.
+
+    It has the settings that the supervisor has `given`, or else those of the file.
+    """
+    if given:
+        settings = given
+        is_behind_file = False
+    else:
+        settings, is_behind_file = last_settings.load_for_role(config, name)
+    prepare_process(name)
+    store = open_store(settings)
+    _wait_until_writable(store, settings)
+
+    with identity(store, name) as owner:
+        role = kind(settings, store, owner)
+
+        def heartbeat() -> None:
+            _tell_systemd("WATCHDOG=1")
+            report_alive(store, owner)
+
+        def reload() -> None:
+            if not given:
+                with suppress(OSError):  # a user without a home can still reload
+                    last_settings.keep(role.settings, name)
+            new_settings = reread_settings(role.settings, store, owner)
+            if new_settings:
+                role.use(new_settings)
+                last_settings.forget(config, name)
+                store.record("reloaded", role=owner)
+
+        role.every(HEARTBEAT_SECONDS, heartbeat)
+        on_signals(STOP_SIGNALS, role.stop)
+        on_signals([signal.SIGHUP], reload)
+
+        report_started(store, owner, role.device)
+        record_settings(store, settings.digest, __version__)
+        store.record("started", role=owner)
+        if is_behind_file:
+            store.alert(
+                f"{owner} has started on its last good settings: mend {config.name}."
+            )
+
+        # pynetdicom collects garbage every few seconds. Each time, that would go
+        # through all that has been imported.
+        gc.freeze()
+        _tell_systemd("READY=1")
+        role.run()
+
+        report_stopped(store, owner)
+        last_settings.forget_if_file_is_sound(config, name)
+        # A job that was handed back may still be running in a thread, and need not
+        # be waited for.
+        os._exit(0)
+
+
 def prepare_process(name: str) -> None:
+    """Set the permissions of new files, and begin a log under this name."""
     os.umask(PRIVATE_UMASK)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
+
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {name}: %(message)s")
     # These would log every sweep, every refused connection, and values from images.
     for library in ("pynetdicom", "pydicom", "highdicom"):
@@ -45,94 +110,59 @@ def prepare_process(name: str) -> None:
         logging.getLogger(library).setLevel(logging.ERROR)
 
 
-def on_signals(numbers: Iterable[int], act: Callable[[], object]) -> None:
-    # In a thread, since the interrupted code may hold the very lock that the action needs.
-    for number in numbers:
-        signal.signal(number, lambda *_: threading.Thread(target=act).start())
+def on_signals(signal_numbers: Iterable[int], action: Callable[[], object]) -> None:
+    """Run an action whenever one of these signals comes.
+
+    It runs in a thread, since the interrupted code may hold a lock that it needs.
+    """
+
+    def start_action(_signal_number: int, _frame: object) -> None:
+        threading.Thread(target=action).start()
+
+    for signal_number in signal_numbers:
+        signal.signal(signal_number, start_action)
 
 
-def tell_systemd(state: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with (
-            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel,
-            suppress(OSError),
-        ):
-            channel.sendto(
-                state.encode(), "\0" + address[1:] if address[0] == "@" else address
-            )
+def reread_settings(settings: Settings, store: Store, owner: str) -> Settings | None:
+    """Read the INI file again.
 
-
-def reread(settings: Settings, store: Store, who: str) -> Settings | None:
-    """None if the file is refused; then the old settings stay in force."""
+    If it is refused, raise an alert and return None: the old settings stay in force.
+    """
     try:
-        new = reload_settings(settings)
+        new_settings = reload_settings(settings)
     except ContourNodeError as error:
         _log.error("The settings stay as they were:\n%s", error)
+        alert_text = f"The settings were not reloaded by {owner}: see the audit log."
         with store.writing() as transaction:
-            transaction.record("unchanged", role=who, reason=error)
-            transaction.notify(
-                f"The settings were not reloaded by {who}: see the audit log."
-            )
+            transaction.record("unchanged", role=owner, reason=error)
+            transaction.notify(alert_text)
         return None
-    record_settings(store, new.digest, __version__)
-    return new
 
-
-def run_role(
-    config: Path, name: str, kind: RoleType, given: Settings | None = None
-) -> None:
-    """With settings that the supervisor has `given`, or else with those of the file."""
-    settings, is_behind = (
-        (given, False) if given else last_settings.load_for_role(config, name)
-    )
-    prepare_process(name)
-    store = open_store(settings)
-    _wait_until_writable(store, settings)
-    with identity(store, name) as owner:
-        role = kind(settings, store, owner)
-
-        def beat() -> None:
-            tell_systemd("WATCHDOG=1")
-            report_alive(store, owner)
-
-        def reload() -> None:
-            if not given:
-                with suppress(OSError):  # a user without a home can still reload
-                    last_settings.keep(role.settings, name)
-            if new := reread(role.settings, store, owner):
-                role.use(new)
-                last_settings.forget(config, name)
-                store.record("reloaded", role=owner)
-
-        role.every(HEARTBEAT_SECONDS, beat)
-        on_signals(STOP_SIGNALS, role.stop)
-        on_signals([signal.SIGHUP], reload)
-        report_started(store, owner, role.device)
-        record_settings(store, settings.digest, __version__)
-        store.record("started", role=owner)
-        if is_behind:
-            store.alert(
-                f"{owner} has started on its last good settings: mend {config.name}."
-            )
-        # pynetdicom collects garbage every few seconds, and would go through all that was imported.
-        gc.freeze()
-        tell_systemd("READY=1")
-        role.run()
-        report_stopped(store, owner)
-        last_settings.forget_if_file_is_sound(config, name)
-        # A job that was handed back may still be running in a thread, and need not be waited for.
-        os._exit(0)
+    record_settings(store, new_settings.digest, __version__)
+    return new_settings
 
 
 def _wait_until_writable(store: Store, settings: Settings) -> None:
-    """A role that starts on a full disk says so and waits, where it would crash without a word."""
+    """On a full disk, say so and wait. The role would crash without a word."""
     alerter = Alerter(store)
     while True:
         try:
             store.require_writable()
+            return
         except OperationalError:
             alerter.tell_of_failing_queue(settings)
-            tell_systemd(f"EXTEND_TIMEOUT_USEC={120 * 10**6}")
+            _tell_systemd(f"EXTEND_TIMEOUT_USEC={_START_EXTENSION_MICROSECONDS}")
             time.sleep(HEARTBEAT_SECONDS)
-        else:
-            return
+
+
+def _tell_systemd(message: str) -> None:
+    """Send an sd_notify message, if systemd runs this process."""
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    if address.startswith("@"):  # this marks a name in Linux's abstract namespace
+        address = "\0" + address.removeprefix("@")
+
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    with channel, suppress(OSError):
+        channel.sendto(message.encode(), address)

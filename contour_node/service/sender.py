@@ -1,4 +1,4 @@
-"""The role that delivers. Each destination has its own thread, so none can delay another."""
+"""The role that delivers results."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -18,57 +18,69 @@ _log = logging.getLogger(__name__)
 
 
 class Sender(Role):
+    """Gives each destination a thread of its own, so that none can delay another."""
+
     def __init__(self, settings: Settings, store: Store, owner: str) -> None:
         super().__init__(settings, store)
         self._outbox = Outbox(store, owner, settings.node.give_up_hours)
-        self._in_hand: dict[str, Attempt] = {}
-        self._served: set[str] = set()
+        self._attempts_in_hand: dict[str, Attempt] = {}  # by destination
+        self._destinations_with_thread: set[str] = set()
         self._outbox.recover()
+
         alerter = Alerter(store)
         self.every(ALERT_SECONDS, lambda: alerter.tend(self.settings))
         self.every(HEARTBEAT_SECONDS, self._tend_deliveries)
 
     def work(self) -> None:
         _log.info("Ready")
-        self.use(self.settings)
+        self.use(self.settings)  # this starts the threads
         self.wait_until_stopped()
 
     def use(self, settings: Settings) -> None:
+        """Take new settings, and start a thread for each new destination."""
         super().use(settings)
         self._outbox.give_up_hours = settings.node.give_up_hours
-        for name in settings.destinations.keys() - self._served:
-            self._served.add(name)
-            self.keep_doing(partial(self._serve, name))
-
-    def _serve(self, name: str) -> bool:
-        destination = self.settings.destinations.get(name)
-        return destination is not None and self.send_one(destination)
+        for name in settings.destinations:
+            if name not in self._destinations_with_thread:
+                self._destinations_with_thread.add(name)
+                self.keep_doing(partial(self._serve, name))
 
     def send_one(self, destination: Destination) -> bool:
-        """Whether a delivery was due."""
+        """Attempt the destination's next delivery, and return whether one was due."""
         attempt = self._outbox.claim(destination.name)
         if attempt is None:
             return False
-        self._in_hand[destination.name] = attempt
+
+        connect = partial(self._connect, destination)
+        self._attempts_in_hand[destination.name] = attempt
         try:
-            connect = partial(self._connect, destination)
             deliver(self._outbox, attempt, connect, destination.keys.address)
         finally:
-            del self._in_hand[destination.name]
+            del self._attempts_in_hand[destination.name]
         return True
+
+    def _serve(self, name: str) -> bool:
+        """A reload may change or remove a destination, so it is looked up each time."""
+        destination = self.settings.destinations.get(name)
+        if destination is None:
+            return False
+        return self.send_one(destination)
 
     @contextmanager
     def _connect(
-        self, destination: Destination, paths: Sequence[Path]
+        self,
+        destination: Destination,
+        paths: Sequence[Path],
     ) -> Iterator[Send]:
-        caller, contexts = (
-            client.Caller.of(self.settings),
-            client.storage_contexts(paths),
-        )
+        """Open an association for these files, and yield a function that sends one."""
+        caller = client.Caller.of(self.settings)
+        contexts = client.storage_contexts(paths)
         with client.associate(caller, destination.keys, contexts) as association:
             yield partial(client.offer, association)
 
     def _tend_deliveries(self) -> None:
-        for attempt in list(self._in_hand.values()):
+        """Renew the leases in hand, and fail deliveries whose destination is gone."""
+        for attempt in list(self._attempts_in_hand.values()):
             self._outbox.keep_alive(attempt)
-        self._outbox.fail_unknown(list(self.settings.destinations))
+        known_names = list(self.settings.destinations)
+        self._outbox.fail_unknown(known_names)

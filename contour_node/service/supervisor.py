@@ -19,79 +19,123 @@ from contour_node.service.process import (
     STOP_SIGNALS,
     on_signals,
     prepare_process,
-    reread,
+    reread_settings,
 )
 from contour_node.store.status import NEEDED_ROLES
 from contour_node.store.store import open_store
 
-_RESTART_SECONDS = 1.0
-_PR_SET_PDEATHSIG = 1
+_WATCH_SECONDS = 0.1
+_MIN_SECONDS_BETWEEN_STARTS = 1.0
+_PR_SET_PDEATHSIG = 1  # has Linux send a process a signal when its parent dies
 _log = logging.getLogger(__name__)
+
+
+def supervise(settings: Settings, config_file: Path) -> None:
+    """Run every role until this process is told to stop."""
+    prepare_process("node")
+    supervisor = _Supervisor(settings, config_file)
+    supervisor.run()
 
 
 @dataclass
 class _Child:
     process: "subprocess.Popen[bytes]"
     started_at: float
-    is_first: bool
+    is_first_start: bool
 
 
-def supervise(settings: Settings, config_file: Path) -> None:
-    prepare_process("node")
-    store = open_store(settings)  # this migrates, before the roles start
-    stopping = threading.Event()
-    roles = [*NEEDED_ROLES, "console"] if settings.has_console else NEEDED_ROLES
-    children: dict[str, _Child] = {}
+class _Supervisor:
+    """Starts the roles, restarts them, and passes on a reload or a stop."""
 
-    def reload() -> None:
-        nonlocal settings
-        if new := reread(settings, store, "node"):
-            settings = new
-            for child in children.values():
-                child.process.send_signal(signal.SIGHUP)
+    def __init__(self, settings: Settings, config_file: Path) -> None:
+        self._settings = settings
+        self._config_file = config_file
+        self._store = open_store(settings)  # this migrates, before the roles start
+        self._children: dict[str, _Child] = {}  # by role
 
-    on_signals(STOP_SIGNALS, stopping.set)
-    on_signals([signal.SIGHUP], reload)
-    children |= {
-        role: _start(role, config_file, settings, is_first=True) for role in roles
-    }
-    try:
-        while not stopping.wait(0.1):
-            for role, child in children.items():
-                status = child.process.poll()
-                if status == REFUSED and child.is_first:
-                    raise ContourNodeError(f"The {role} could not start.")
-                if (
-                    status is not None
-                    and time.monotonic() > child.started_at + _RESTART_SECONDS
-                ):
-                    _log.error(
-                        "The %s ended with status %s; starting it again", role, status
-                    )
-                    children[role] = _start(role, config_file, settings, is_first=False)
-    finally:
-        for child in children.values():
+    def run(self) -> None:
+        roles = list(NEEDED_ROLES)
+        if self._settings.has_console:
+            roles.append("console")
+
+        stopping = threading.Event()
+        on_signals(STOP_SIGNALS, stopping.set)
+        on_signals([signal.SIGHUP], self._reload)
+
+        self._children = {
+            role: self._start(role, is_first_start=True) for role in roles
+        }
+        try:
+            while not stopping.wait(_WATCH_SECONDS):
+                for role in roles:
+                    self._restart_if_ended(role)
+        finally:
+            self._stop_children()
+
+    def _start(self, role: str, is_first_start: bool) -> _Child:
+        """Start a role on the settings in force, whatever the INI file now holds."""
+        settings_json = json.dumps(self._settings.texts)
+        command = module_command(
+            "contour_node",
+            "serve",
+            "-c",
+            str(self._config_file),
+            "--settings-on-stdin",
+            "--role",
+            role,
+        )
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            preexec_fn=_prepare_child,  # noqa: PLW1509
+        )
+
+        assert process.stdin is not None
+        with suppress(BrokenPipeError), process.stdin:  # it may have died already
+            process.stdin.write(settings_json.encode())
+        return _Child(
+            process=process,
+            started_at=time.monotonic(),
+            is_first_start=is_first_start,
+        )
+
+    def _restart_if_ended(self, role: str) -> None:
+        """A role that refuses its very first start stops the whole node."""
+        child = self._children[role]
+        exit_status = child.process.poll()
+        if exit_status is None:  # it is still running
+            return
+        if exit_status == REFUSED and child.is_first_start:
+            raise ContourNodeError(f"The {role} could not start.")
+
+        seconds_since_start = time.monotonic() - child.started_at
+        if seconds_since_start <= _MIN_SECONDS_BETWEEN_STARTS:
+            return
+        _log.error("The %s ended with status %s; starting it again", role, exit_status)
+        self._children[role] = self._start(role, is_first_start=False)
+
+    def _reload(self) -> None:
+        """The roles are told to reload only if the file is sound."""
+        new_settings = reread_settings(self._settings, self._store, "node")
+        if new_settings is None:
+            return
+        self._settings = new_settings
+        for child in self._children.values():
+            child.process.send_signal(signal.SIGHUP)
+
+    def _stop_children(self) -> None:
+        for child in self._children.values():
             child.process.terminate()
-        for child in children.values():
+        for child in self._children.values():
             child.process.wait()
 
 
-def _start(role: str, config_file: Path, settings: Settings, is_first: bool) -> _Child:
-    """The role gets the settings in force on its standard input, whatever the file now holds."""
-    arguments = ("serve", "-c", str(config_file), "--settings-on-stdin", "--role", role)
-    process = subprocess.Popen(
-        module_command("contour_node", *arguments),
-        stdin=subprocess.PIPE,
-        preexec_fn=_end_with_parent,  # noqa: PLW1509
-    )
-    assert process.stdin is not None
-    with suppress(BrokenPipeError), process.stdin:  # it may have died already
-        process.stdin.write(json.dumps(settings.texts).encode())
-    return _Child(process, time.monotonic(), is_first)
-
-
-def _end_with_parent() -> None:
-    """An orphaned listener would keep the port from the next supervisor."""
+def _prepare_child() -> None:
+    """This runs in the new process, before its role does."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # while it is starting
+
+    # It must end with the supervisor, since an orphaned listener would keep the port
+    # from the next one.
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

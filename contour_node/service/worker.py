@@ -2,6 +2,9 @@
 
 import logging
 import time
+from typing import Any
+
+from pydicom import Dataset
 
 from contour_node.config.settings import Settings
 from contour_node.contouring import ContourResult, contour_scan
@@ -22,41 +25,49 @@ from contour_node.store.store import Store
 from contour_node.workflow.completeness import missing_files
 from contour_node.workflow.work import Claim, Origin, Work
 
-_FIRST_CONSTANCY_SECONDS = (
-    1800  # a restart is when things change, but first comes the backlog
-)
+# A restart is when things change, so a constancy test follows it. The delay lets the
+# jobs that have piled up go first.
+_FIRST_CONSTANCY_SECONDS = 1800
+_SECONDS_PER_HOUR = 3600
 _log = logging.getLogger(__name__)
 
 
 class Worker(Role):
+    """Contours queued jobs. When there are none, it does quality assurance."""
+
     def __init__(self, settings: Settings, store: Store, owner: str) -> None:
         super().__init__(settings, store)
-        self._work, self._owner = Work(store, owner), owner
-        self._constancy_due = store.clock.steady() + _FIRST_CONSTANCY_SECONDS
+        self._owner = owner
+        self._work = Work(store, owner)
+        self._constancy_due_at = store.clock.steady() + _FIRST_CONSTANCY_SECONDS
         self._pipeline = Pipeline(settings.models, settings.node.device)
-        self._claims: dict[int, Claim] = {}
+        self._claims_in_hand: dict[int, Claim] = {}  # by id()
         self._work.take_back_abandoned(also_own=True)
+
         for route in settings.routes:
-            self._pipeline.load_models(settings.template(route.keys.template))
+            template = settings.template(route.keys.template)
+            self._pipeline.load_models(template)
         self.device = self._pipeline.device_in_use
         self.every(HEARTBEAT_SECONDS, self._tend_leases)
 
     def work(self) -> None:
         _log.info("Ready")
-        # With a GPU, a second thread reads and writes one series while the other's is on it.
         if self.device.startswith("cuda"):
+            # With two threads, one reads or writes while the other uses the GPU.
             self.keep_doing(self.run_one)
         self.keep_doing(self._next_task)
+
         self.wait_until_stopped()
-        for claim in list(self._claims.values()):
+        for claim in list(self._claims_in_hand.values()):
             self._work.hand_back(claim)
 
     def run_one(self) -> bool:
-        """Whether there was a job."""
+        """Run the next queued job, and return whether there was one."""
         claim = self._work.claim()
         if claim is None:
             return False
-        self._claims[id(claim)] = claim
+
+        self._claims_in_hand[id(claim)] = claim
         try:
             self._contour(claim)
         except HoldError as error:
@@ -65,101 +76,155 @@ class Worker(Role):
             self._work.fail(claim, str(error))
         except Exception as error:
             _log.exception("Job %s failed", claim.job_id)
-            self._work.fail(
-                claim, f"Contouring failed with {type(error).__name__}: {error}."
-            )
+            reason = f"Contouring failed with {type(error).__name__}: {error}."
+            self._work.fail(claim, reason)
         finally:
-            del self._claims[id(claim)]
+            del self._claims_in_hand[id(claim)]
             return_freed_memory()
         return True
 
     def _next_task(self) -> bool:
-        """Patients first."""
-        return (
-            self.run_one()
-            or review_next(self.store, self.settings.aliases)
-            or self._test_constancy()
-        )
+        """Do the most urgent task, and return whether there was any.
 
-    def _test_constancy(self) -> bool:
-        hours = self.settings.node.constancy_hours
-        if not hours or self.store.clock.steady() < self._constancy_due:
+        A patient's job comes before a review of feedback, and that before the
+        constancy test.
+        """
+        had_job = self.run_one()
+        if had_job:
+            return True
+        had_feedback = review_next(self.store, self.settings.aliases)
+        if had_feedback:
+            return True
+        return self._test_constancy_if_due()
+
+    def _test_constancy_if_due(self) -> bool:
+        interval_hours = self.settings.node.constancy_hours
+        if not interval_hours:  # the test is turned off
             return False
-        self._constancy_due = self.store.clock.steady() + hours * 3600
+        now = self.store.clock.steady()
+        if now < self._constancy_due_at:
+            return False
+
+        self._constancy_due_at = now + interval_hours * _SECONDS_PER_HOUR
         check_constancy(self.settings, self.store, self._pipeline, self._owner)
         return True
 
     def _tend_leases(self) -> None:
-        for claim in list(self._claims.values()):
+        """Renew the leases in hand, and take back the jobs of workers that are gone."""
+        for claim in list(self._claims_in_hand.values()):
             self._work.keep_alive(claim)
         self._work.take_back_abandoned()
 
     def _contour(self, claim: Claim) -> None:
-        settings, started = self.settings, time.monotonic()
+        settings = self.settings  # a reload must not change them within a job
+        started_at = time.monotonic()
+
         series = _read_whole_series(claim, settings)
-        digest = digest_of_series(series, settings.routing_keywords)
-        read = time.monotonic()
+        content_digest = digest_of_series(series, settings.routing_keywords)
+        read_at = time.monotonic()
+
         template = settings.template(claim.template)
         result = contour_scan(series, template, settings, self._pipeline, claim.doubts)
-        drawn = result.structure_set.drawn
-        contoured = time.monotonic()
+        contoured_at = time.monotonic()
+
         deliveries = pack(result, claim, settings, self.store.spool)
-        summary = {
-            "template": result.structure_set.template,
-            "model": result.structure_set.models,
-            "structures": [structure.name for structure in drawn],
-            "confidence": [
-                f"{s.name}:{s.confidence:.2f}" for s in drawn if s.confidence
-            ],
-            "slices": len(series.frames),
-            "localizers": len(series.localizers) or None,
-            "read_s": read - started,
-            "contour_s": contoured - read,
-            "write_s": time.monotonic() - contoured,
-            "warnings": "; ".join(result.warnings),
-            "notes": "; ".join(beyond_ihe_ro(series)),
+        written_at = time.monotonic()
+
+        durations = {
+            "read_s": read_at - started_at,
+            "contour_s": contoured_at - read_at,
+            "write_s": written_at - contoured_at,
         }
-        origin = _origin(result, digest, settings.routing_keywords)
-        if not self._work.publish(claim, origin, deliveries, summary):
+        summary = _audit_summary(series, result, durations)
+        origin = _origin(result, content_digest, settings.routing_keywords)
+        was_published = self._work.publish(claim, origin, deliveries, summary)
+        if not was_published:
             _log.info(
-                "Job %s changed meanwhile, so its result is discarded", claim.job_id
+                "Job %s changed meanwhile, so its result is discarded",
+                claim.job_id,
             )
 
 
 def _read_whole_series(claim: Claim, settings: Settings) -> Series:
-    if missing := missing_files(claim.images):
-        raise HoldError(missing)
-    if damaged := sum(not is_intact(path) for path in claim.images):
+    """Read a job's images, or raise HoldError if any are missing or damaged."""
+    missing_reason = missing_files(claim.images)
+    if missing_reason:
+        raise HoldError(missing_reason)
+
+    damaged = [path for path in claim.images if not is_intact(path)]
+    if damaged:
         raise HoldError(
-            f"{damaged} of the images have changed on disk: send the series again."
+            f"{len(damaged)} of the images have changed on disk: send the series again."
         )
-    series = read_series(claim.images, settings.node.accept_lossy, claim.is_released)
-    if not claim.is_released:
+
+    is_released_by_operator = claim.is_released
+    series = read_series(
+        claim.images,
+        accept_lossy=settings.node.accept_lossy,
+        trust_count=is_released_by_operator,
+    )
+    if not is_released_by_operator:
         require_source_count(settings, claim, series)
     return series
 
 
+def _audit_summary(
+    series: Series,
+    result: ContourResult,
+    durations: dict[str, float],
+) -> dict[str, Any]:
+    """The details of the audit event for a contoured job, in the order of its line."""
+    structure_set = result.structure_set
+    names = []
+    confidences = []
+    for structure in structure_set.drawn:
+        names.append(structure.name)
+        if structure.confidence:
+            confidences.append(f"{structure.name}:{structure.confidence:.2f}")
+
+    return {
+        "template": structure_set.template,
+        "model": structure_set.models,
+        "structures": names,
+        "confidence": confidences,
+        "slices": len(series.frames),
+        "localizers": len(series.localizers) or None,
+        **durations,
+        "warnings": "; ".join(result.warnings),
+        "notes": "; ".join(beyond_ihe_ro(series)),
+    }
+
+
 def _origin(
-    result: ContourResult, content_digest: str, routing_keywords: list[str]
+    result: ContourResult,
+    content_digest: str,
+    routing_keywords: list[str],
 ) -> Origin:
+    """Describe what a result was made from, for its job's row in the database."""
+    structure_set = result.structure_set
+    structures = {}
+    for structure in structure_set.structures:
+        structures[structure.name] = {
+            "made_by": structure.made_by,
+            "volume_cc": structure.mask.volume_cc,
+            "warnings": structure.warnings,
+        }
+
     header = result.series.images[0].header
-    names = [
-        filed_text(header, keyword)
-        for keyword in ("ManufacturerModelName", "StationName")
-    ]
     return Origin(
         content_digest=content_digest,
         patient_id=filed_text(header, "PatientID"),
         routing_keywords=routing_keywords,
-        structures={
-            s.name: {
-                "made_by": s.made_by,
-                "volume_cc": s.mask.volume_cc,
-                "warnings": s.warnings,
-            }
-            for s in result.structure_set.structures
-        },
-        models="".join(f"|{model}" for model in result.structure_set.models),
-        scanner=" ".join(filter(None, names)) or "an unnamed scanner",
+        structures=structures,
+        models="".join(f"|{model}" for model in structure_set.models),
+        scanner=_scanner_name(header),
         frame_of_reference_uid=filed_text(header, "FrameOfReferenceUID"),
     )
+
+
+def _scanner_name(header: Dataset) -> str:
+    model_name = filed_text(header, "ManufacturerModelName")
+    station_name = filed_text(header, "StationName")
+    if model_name and station_name:
+        return f"{model_name} {station_name}"
+    return model_name or station_name or "an unnamed scanner"
