@@ -1,4 +1,4 @@
-"""What happens to the machine under a running node: its clock steps, and writing stops."""
+"""Mishaps of the machine under a running node: its clock steps, or writing stops."""
 
 import resource
 import sqlite3
@@ -16,9 +16,10 @@ class SteppedClock:
     """The wall clock of the processes that are started with `environment`."""
 
     def __init__(self, folder):
-        self._file, library = folder / "clock-step", folder / "stepped_clock.so"
+        self._file = folder / "clock-step"
         self._file.write_bytes(bytes(8))
         source = Path(__file__).with_name("stepped_clock.c")
+        library = folder / "stepped_clock.so"
         run_tool("gcc", "-shared", "-fPIC", "-o", library, source)
         self.environment = {
             "LD_PRELOAD": str(library),
@@ -32,24 +33,27 @@ class SteppedClock:
 
 @contextmanager
 def disk_full(process_ids):
-    """No write to any file succeeds in these processes. Unlike a small disk, it needs no root."""
+    """Let no write to any file succeed in these processes.
 
-    def limit(size):
+    Unlike a small disk, this needs no root.
+    """
+
+    def limit_files_to(size_bytes):
+        limits = (size_bytes, resource.RLIM_INFINITY)
         for process_id in process_ids:
             with suppress(ProcessLookupError):
-                resource.prlimit(
-                    process_id, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY)
-                )
+                resource.prlimit(process_id, resource.RLIMIT_FSIZE, limits)
 
-    limit(0)
+    limit_files_to(0)
     try:
         yield
     finally:
-        limit(resource.RLIM_INFINITY)
+        limit_files_to(resource.RLIM_INFINITY)
 
 
 @contextmanager
 def queue_locked(data_dir, database=""):
+    """Hold the lock that a writer needs, in PostgreSQL or else in SQLite."""
     if database:
         with psycopg.connect(database) as connection:
             connection.execute("LOCK TABLE series IN EXCLUSIVE MODE")

@@ -1,4 +1,4 @@
-"""Nodes on loopback: one that a test steps by hand, and one that runs as users run it."""
+"""Nodes on loopback: one that a test steps by hand, and one run as users run it."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from contour_node.config.sections import DestinationKeys
@@ -57,6 +57,7 @@ def wait_for(condition, seconds=120):
 
 
 def answers(port, calling="CTSIM"):
+    """Whether something on this port answers C-ECHO."""
     try:
         client.echo(client.Caller(calling), peer(port))
     except client.PeerError:
@@ -87,12 +88,12 @@ class Clock:
 
 
 class _Configured:
+    """A node's INI file and data folder, in a folder of the test's."""
+
     def __init__(self, folder, tps_port, quiet=QUIET, node="", sections="", tps=""):
-        self.port, self.config, self.data_dir = (
-            free_port(),
-            folder / "node.ini",
-            folder / "var",
-        )
+        self.port = free_port()
+        self.config = folder / "node.ini"
+        self.data_dir = folder / "var"
         self.config.write_text(
             INI.format(
                 port=self.port,
@@ -105,9 +106,14 @@ class _Configured:
         )
 
     def events(self, name=None):
+        """The events in the audit log: all of them, or those of one name."""
         log = self.data_dir / "audit.log"
-        events = map(parse_line, log.read_text().splitlines() if log.exists() else [])
-        return [event for event in events if name in (None, event["event"])]
+        if not log.exists():
+            return []
+        events = [parse_line(line) for line in log.read_text().splitlines()]
+        if name is None:
+            return events
+        return [event for event in events if event["event"] == name]
 
 
 class SteppedNode(_Configured):
@@ -124,9 +130,8 @@ class SteppedNode(_Configured):
 
     def listen(self):
         self.listener = Listener(self.settings, self.store, "listener")
-        threading.Thread(
-            target=self.listener.server.serve_forever, args=(0.01,)
-        ).start()
+        server = self.listener.server
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
     def close(self):
         self.listener.server.shutdown()
@@ -134,16 +139,16 @@ class SteppedNode(_Configured):
 
     @contextmanager
     def association(self, paths, called="CONTOUR", calling="CTSIM"):
-        before = set(self.listener.server.active_associations)
-        with client.associate(
-            client.Caller(calling),
-            peer(self.port, called),
-            client.storage_contexts(paths),
-        ) as open_one:
-            ours = set(self.listener.server.active_associations) - before
-            yield open_one
-        for association in ours:
-            association.join()
+        """Open an association. Afterwards, wait until the listener is done with it."""
+        server = self.listener.server
+        before = set(server.active_associations)
+        caller = client.Caller(calling)
+        contexts = client.storage_contexts(paths)
+        with client.associate(caller, peer(self.port, called), contexts) as association:
+            listeners_side = set(server.active_associations) - before
+            yield association
+        for thread in listeners_side:
+            thread.join()
 
     def push(self, paths, abort=False, **titles):
         with self.association(paths, **titles) as association:
@@ -186,6 +191,8 @@ class SteppedNode(_Configured):
 
 
 class RunningNode(_Configured):
+    """`contour-node serve` in its own process, for the length of a `with` block."""
+
     def __init__(self, *arguments, role=None, environment=None, **options):
         super().__init__(*arguments, **options)
         self._role_option = ("--role", role) if role else ()
@@ -197,9 +204,8 @@ class RunningNode(_Configured):
 
     def start(self):
         command = [sys.executable, "-m", "contour_node", "serve", "-c", self.config]
-        self.process = subprocess.Popen(
-            [*command, *self._role_option], env=self._environment
-        )
+        command += self._role_option
+        self.process = subprocess.Popen(command, env=self._environment)
         wait_for(lambda: answers(self.port))
 
     def __exit__(self, *_):
@@ -207,25 +213,28 @@ class RunningNode(_Configured):
         self.process.wait()
 
     def roles(self):
+        """The process ID of each role that the supervisor runs."""
         pid = self.process.pid
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        commands = {}
+        process_ids = {}
         for child in children:
-            with suppress(OSError):  # it has just died
-                commands[int(child)] = (
-                    Path(f"/proc/{child}/cmdline").read_text().split("\0")
-                )
-        return {
-            words[-2]: child for child, words in commands.items() if "--role" in words
-        }
+            try:
+                words = Path(f"/proc/{child}/cmdline").read_text().split("\0")
+            except OSError:  # it has just died
+                continue
+            if "--role" in words:
+                role = words[words.index("--role") + 1]
+                process_ids[role] = int(child)
+        return process_ids
 
     def jobs(self):
-        return json.loads(contour_node("jobs", "-c", self.config, "--json").stdout)
+        listing = contour_node("jobs", "-c", self.config, "--json")
+        return json.loads(listing.stdout)
 
 
 @contextmanager
 def storescp(folder, *options):
-    """DCMTK as the planning system; yields its port."""
+    """Run DCMTK as the planning system, and yield its port."""
     folder.mkdir()
     port = free_port()
     process = subprocess.Popen([tool("storescp"), *options, "-od", folder, str(port)])

@@ -20,35 +20,23 @@ from tests.support.tools import run_tool, tool
 def postgresql_server():
     """Yields a function that makes an empty database and returns its URL."""
     tool("pg_ctl")
-    user, port, numbers = (
-        "postgres" if os.geteuid() == 0 else None,
-        free_port(),
-        itertools.count(),
-    )
+    user = "postgres" if os.geteuid() == 0 else None  # it will not run as root
+    port = free_port()
     url = f"postgresql://test@127.0.0.1:{port}"
+    numbers = itertools.count()
 
     def new_database():
+        name = f"queue{next(numbers)}"
         with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {(name := f'queue{next(numbers)}')}")
+            connection.execute(f"CREATE DATABASE {name}")
         return f"{url}/{name}"
 
     with TemporaryDirectory() as folder:
-        if user:  # it will not run as root
+        if user:
             shutil.chown(folder, user)
         as_user = {"user": user, "cwd": folder}
-        run_tool(
-            "initdb",
-            "-D",
-            "data",
-            "-U",
-            "test",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "-N",
-            **as_user,
-        )
+        init_options = ["--username=test", "--auth=trust", "--encoding=UTF8"]
+        run_tool("initdb", "-D", "data", "--no-sync", *init_options, **as_user)
         options = f"-p {port} -h 127.0.0.1 -k {folder}"
         run_tool("pg_ctl", "-D", "data", "-l", "log", "-o", options, "start", **as_user)
         try:
@@ -59,7 +47,7 @@ def postgresql_server():
 
 @contextmanager
 def orthanc(folder, port, node_port):
-    """Yields a function that POSTs to its REST interface. It knows the node as `node`."""
+    """Yields a function that POSTs to its REST API. It knows the node as `node`."""
     folder.mkdir()
     http_port = free_port()
     settings = {
@@ -82,9 +70,8 @@ def orthanc(folder, port, node_port):
         with direct.open(request) as response:
             return json.load(response)
 
-    with subprocess.Popen(
-        [tool("Orthanc"), folder / "orthanc.json"], stderr=subprocess.PIPE, text=True
-    ) as process:
+    command = [tool("Orthanc"), folder / "orthanc.json"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any("Orthanc has started" in line for line in process.stderr)
             wait_for(lambda: answers(port, "CONTOUR"))
@@ -94,47 +81,23 @@ def orthanc(folder, port, node_port):
 
 
 def certificates(folder, name):
-    """An authority of this name, and a certificate that it signed for loopback."""
-    new_key = (
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:prime256v1",
-        "-nodes",
-        "-x509",
-    )
-    ca, own = folder / f"{name}-ca", folder / name
-    run_tool(
-        "openssl",
-        "req",
-        *new_key,
-        "-subj",
-        f"/CN={name}-ca",
-        "-keyout",
-        f"{ca}.key",
-        "-out",
-        f"{ca}.pem",
-    )
-    run_tool(
-        *(
-            "openssl",
-            "req",
-            *new_key,
-            "-subj",
-            f"/CN={name}",
-            "-keyout",
-            f"{own}.key",
-            "-out",
-            f"{own}.pem",
-        ),
-        *(
-            "-CA",
-            f"{ca}.pem",
-            "-CAkey",
-            f"{ca}.key",
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-        ),
-        *("-addext", "basicConstraints=CA:FALSE"),
-    )
-    return f"{own}.key", f"{own}.pem", f"{ca}.pem"
+    """Make an authority of this name, and a certificate that it signs for loopback.
+
+    Returns the paths of the key, the certificate and the authority's certificate.
+    """
+    ca_key, ca_certificate = _new_certificate(folder, f"{name}-ca")
+    options = ["-CA", ca_certificate, "-CAkey", ca_key]
+    options += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    options += ["-addext", "basicConstraints=CA:FALSE"]
+    key, certificate = _new_certificate(folder, name, *options)
+    return key, certificate, ca_certificate
+
+
+def _new_certificate(folder, name, *options):
+    key = str(folder / f"{name}.key")
+    certificate = str(folder / f"{name}.pem")
+    command = ["openssl", "req", "-x509", "-subj", f"/CN={name}"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
+    command += ["-keyout", key, "-out", certificate]
+    run_tool(*command, *options)
+    return key, certificate
