@@ -3,12 +3,12 @@
 An alert names a job, and never a patient.
 """
 
-import fcntl
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from filelock import FileLock, Timeout
 from sqlalchemy import select
 
 from contour_node.config.settings import Settings
@@ -33,7 +33,14 @@ class Alerter:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = (store.data_dir / "alerts.lock").open("a")
+        self._lock = FileLock(
+            store.data_dir / "alerts.lock",
+            blocking=False,
+            # The lock may be kept for a later sweep, which may run in another thread.
+            thread_local=False,
+            # A soft lock writes to the disk, and can outlast a role that is killed.
+            fallback_to_soft=False,
+        )
         # The recipients who have been told, by alert ID, until the queue records them.
         self._told: dict[int, set[str]] = defaultdict(set)
         self._is_queue_failing = False
@@ -42,9 +49,13 @@ class Alerter:
     def tend(self, settings: Settings) -> None:
         """Raise and send what is due, unless the other role is doing so."""
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            self._lock.acquire()
+        except Timeout:
             return
+        except OSError as error:
+            # A full disk may have no room even for an empty lock file. An alert that
+            # comes twice is better than one that never comes.
+            _log.error("Going on without the lock for alerts: %s", error)
 
         try:
             if is_anything_unrecorded(self._store):
@@ -57,7 +68,8 @@ class Alerter:
             # one remembers having sent.
             self.tell_of_failing_queue(settings)
             return
-        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        # A lock that was kept has been acquired once by each sweep since.
+        self._lock.release(force=True)
 
     def tell_of_failing_queue(self, settings: Settings) -> None:
         """Send the one alert that needs neither the database nor room on the disk."""

@@ -1,5 +1,8 @@
+import errno
 import json
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from email import message_from_bytes
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -151,6 +154,43 @@ def test_a_full_disk_is_told_once_without_the_queue(alerting, monkeypatch):
         assert "The disk is full" in told
     node.tend()
     assert "now it can" in inbox.posts[1] == node.events("alert")[0]["reason"]
+
+
+def test_the_role_that_told_of_a_failing_queue_keeps_its_turn_until_it_works(alerting):
+    node, inbox, smtp = alerting
+    smtp.start()
+    first, second = Alerter(node.store), Alerter(node.store)
+    with queue_locked(node.data_dir):
+        for alerter in (first, first, second):
+            alerter.tend(node.settings)
+    second.tend(node.settings)
+    assert len(inbox.posts) == 1
+
+    with ThreadPoolExecutor() as another_thread:
+        another_thread.submit(first.tend, node.settings).result()
+    assert "now it can" in inbox.posts[1]
+    node.store.alert("Look.")
+    second.tend(node.settings)
+    assert inbox.posts[2:] == ["Look."]
+
+
+def test_a_disk_too_full_for_the_lock_file_is_still_told(alerting, monkeypatch):
+    node, inbox, smtp = alerting
+    smtp.start()
+    real_open = os.open
+
+    def open_on_full_disk(path, *arguments, **options):
+        if str(path).endswith("alerts.lock"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real_open(path, *arguments, **options)
+
+    with queue_locked(node.data_dir), monkeypatch.context() as full:
+        full.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 0}))
+        full.setattr(os, "open", open_on_full_disk)
+        node.tend()
+    assert not (node.data_dir / "alerts.lock").exists()
+    (told,) = inbox.posts
+    assert "The disk is full" in told
 
 
 def test_a_role_that_stays_dead_and_a_series_that_never_ends(alerting, ct_files):
