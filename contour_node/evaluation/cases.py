@@ -25,51 +25,59 @@ def gather(
     images: Listing | None,
     doses: Listing | None,
 ) -> dict[str, ReferenceCase]:
-    """Each reference's case, by the UID of its frame of reference."""
+    """Find each reference's images and dose. The keys are frame of reference UIDs."""
     series = group_series(images.instances) if images else {}
     doses_by_frame = _whole_doses_by_frame(doses.instances if doses else [])
     cases = {}
     for frame, rtstruct in structure_sets_by_frame(references).items():
         if doses and doses.is_one_object:
-            own_doses = (
-                doses.instances
-            )  # it was picked, so it is an error if it misfits
+            # The user picked this dose, so a misfit must be an error, and not be
+            # passed over.
+            candidate_doses = doses.instances
         else:
-            own_doses = doses_by_frame[frame]
+            candidate_doses = doses_by_frame[frame]
         cases[frame] = ReferenceCase(
             rtstruct=rtstruct,
             images=images_of(rtstruct, series) if images else None,
-            rtdose=_only_dose(own_doses),
+            rtdose=_only_dose(candidate_doses),
         )
     return cases
 
 
 def structure_sets_by_frame(listing: Listing) -> dict[str, Instance]:
-    found: dict[str, Instance] = {}
+    """Find the one structure set in each frame of reference. Two are refused."""
+    by_frame: dict[str, Instance] = {}
     for rtstruct in structure_sets(listing.instances):
-        first = found.setdefault(frame_of_reference(rtstruct), rtstruct)
+        frame = frame_of_reference(rtstruct)
+        first = by_frame.setdefault(frame, rtstruct)
         if first.uid != rtstruct.uid:
             raise ContourNodeError(
-                f"{first.name} and {rtstruct.name} share a frame of reference: keep one."
+                f"{first.name} and {rtstruct.name} share a frame of reference: "
+                "keep one."
             )
-    if not found:
+    if not by_frame:
         raise ContourNodeError(f"There is no RTSTRUCT in {listing.name}.")
-    return found
+    return by_frame
 
 
 def _whole_doses_by_frame(instances: list[Instance]) -> dict[str, list[Instance]]:
+    """Group the doses by frame of reference, leaving out those of single beams."""
     by_frame = defaultdict(list)
     for instance in instances:
         is_dose = instance.text("SOPClassUID") == RTDoseStorage
         is_one_beam = instance.text("DoseSummationType") == "BEAM"
         if is_dose and not is_one_beam:
-            by_frame[instance.text("FrameOfReferenceUID")].append(instance)
+            frame = instance.text("FrameOfReferenceUID")
+            by_frame[frame].append(instance)
     return by_frame
 
 
 def _only_dose(doses: list[Instance]) -> Instance | None:
-    if len(doses) > 1:
+    if not doses:
+        return None
+    first, *others = doses
+    if others:
         raise ContourNodeError(
-            f"{doses[0].name} and {doses[1].name} are doses for the same case: keep one."
+            f"{first.name} and {others[0].name} are doses for the same case: keep one."
         )
-    return doses[0] if doses else None
+    return first

@@ -1,6 +1,6 @@
 """Evaluating automatic contours on many cases."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -12,33 +12,59 @@ from contour_node.dicom.folder import Listing
 from contour_node.dicom.series import Series, assemble_series
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.evaluation.cases import ReferenceCase, gather, structure_sets_by_frame
-from contour_node.evaluation.comparison import Comparison, Options, compare
+from contour_node.evaluation.comparison import Comparison, compare
 from contour_node.evaluation.drawings import Drawing
+from contour_node.evaluation.options import Options
 from contour_node.evaluation.reports import cohort_report, write_csv
 
-# Gives the automatic contours for a frame of reference and its scan, or raises HoldError.
+# Gives the automatic contours for a frame of reference and its scan, or raises
+# HoldError.
 AutoContours = Callable[[str, Series | None], Drawing]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
-    """A comparison for each reference structure of each case."""
+    """How automatic contours compare with reference contours, for one case or many.
+
+    Attributes:
+        comparisons: One `Comparison` for each reference structure of each case. A
+            structure without an automatic partner is there too, as a miss.
+        warnings: Sentences on what was not measured, such as a structure that is in
+            no reference, or constraints without a dose. Read them before the figures.
+        options: The tolerance, dose metrics and constraints that were used.
+    """
 
     comparisons: list[Comparison]
     warnings: list[str]
     options: Options
 
+    def __repr__(self) -> str:
+        cases = {comparison.case for comparison in self.comparisons}
+        return (
+            f"<Evaluation: cases={len(cases)}, "
+            f"comparisons={len(self.comparisons)}, "
+            f"warnings={len(self.warnings)}>"
+        )
+
     def rows(self) -> list[dict[str, Any]]:
-        """The figures of each comparison, as `contour-node evaluate --json` prints them."""
+        """Give `Comparison.row` of each comparison, ready for `pandas.DataFrame`.
+
+        These are the rows that `contour-node evaluate --json` prints.
+        """
         return [comparison.row() for comparison in self.comparisons]
 
     def save_csv(self, path: str | PathLike[str]) -> None:
+        """Write the rows as a CSV file, without their lists of constraints."""
         write_csv(self.rows(), Path(path))
 
     def save_report(self, path: str | PathLike[str]) -> None:
-        """Write one HTML file with the statistics and the pictures."""
-        title = "Contour evaluation"
-        report = cohort_report(title, self.comparisons, self.options, self.warnings)
+        """Write one self-contained HTML file with the statistics and the pictures."""
+        report = cohort_report(
+            title="Contour evaluation",
+            comparisons=self.comparisons,
+            options=self.options,
+            warnings=self.warnings,
+        )
         Path(path).write_text(report, "utf-8")
 
 
@@ -50,9 +76,10 @@ def evaluate_structure_sets(
     options: Options,
     progress: Progress,
 ) -> Evaluation:
+    """Compare each reference with the automatic set in its frame of reference."""
     cases = gather(references, images, doses)
     auto_by_frame = structure_sets_by_frame(autos)
-    if not cases.keys() & auto_by_frame.keys():
+    if cases.keys().isdisjoint(auto_by_frame):
         raise ContourNodeError(
             f"{autos.name} and {references.name} are in different frames of reference."
         )
@@ -75,7 +102,7 @@ def evaluate_cases(
     options: Options,
     progress: Progress,
 ) -> Evaluation:
-    """A case without automatic contours counts as a miss of all its structures."""
+    """Compare each case. Without automatic contours, all its structures are misses."""
     comparisons = []
     warnings = []
     auto_names: set[str] = set()
@@ -85,12 +112,14 @@ def evaluate_cases(
         series = None
         if case.images:
             series = assemble_series(case.images, accept_lossy=True)
+
         try:
             auto = auto_contours(frame, series)
         except HoldError as error:
             auto = replace(reference, rois={})
             warnings.append(f"{reference.patient_id} counts as missed: {error}")
         auto_names.update(auto.rois)
+
         comparisons += compare(
             auto,
             reference,
@@ -98,11 +127,10 @@ def evaluate_cases(
             images=series.volume if series else None,
             dose=read_dose(case.rtdose) if case.rtdose else None,
         )
+
     structures = {comparison.structure for comparison in comparisons}
     options.require_known_constraints(sorted(structures))
-    for what, names in _not_measured(comparisons, auto_names, options):
-        if names:
-            warnings.append(f"{what}: {', '.join(names)}.")
+    warnings += _not_measured(comparisons, auto_names, options)
     return Evaluation(comparisons, warnings, options)
 
 
@@ -110,21 +138,31 @@ def _not_measured(
     comparisons: list[Comparison],
     auto_names: set[str],
     options: Options,
-) -> Iterator[tuple[str, list[str]]]:
-    """What a reader might wrongly take for measured: each kind, and the names of it."""
-    paired = {each.auto_structure for each in comparisons}
-    yield "In no reference", sorted(auto_names - paired)
+) -> list[str]:
+    """Warn of everything that a reader might wrongly take for measured."""
+    structures = set()
+    unpaired = set(auto_names)
+    off_dose_grid = set()
+    untested_cases = set()
+    for comparison in comparisons:
+        structures.add(comparison.structure)
+        unpaired.discard(comparison.auto_structure)
+        if comparison.dose.get("outside_dose_cc"):
+            off_dose_grid.add(comparison.structure)
+        if options.constraints and not comparison.dose:
+            untested_cases.add(comparison.case)
 
-    outside = {
-        each.structure for each in comparisons if each.dose.get("outside_dose_cc")
-    }
-    yield "Partly off the dose grid, which counts as 0 Gy", sorted(outside)
-
-    structures = {each.structure for each in comparisons}
-    named = (*options.constraints, *options.common_slices)
+    named = [*options.constraints, *options.common_slices]
     absent = [name for name in named if not options.is_among(name, structures)]
-    yield "Named in the options, and in no reference", absent
 
-    if options.constraints:
-        without_dose = {each.case for each in comparisons if not each.dose}
-        yield "Constraints were NOT TESTED where there is no dose", sorted(without_dose)
+    names_by_problem = {
+        "In no reference": sorted(unpaired),
+        "Partly off the dose grid, which counts as 0 Gy": sorted(off_dose_grid),
+        "Named in the options, and in no reference": absent,
+        "Constraints were NOT TESTED where there is no dose": sorted(untested_cases),
+    }
+    return [
+        f"{problem}: {', '.join(names)}."
+        for problem, names in names_by_problem.items()
+        if names
+    ]

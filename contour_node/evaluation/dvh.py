@@ -1,184 +1,250 @@
-"""Dose-volume histograms, sampled from the contours themselves, and constraints on them."""
+"""Dose-volume histograms, sampled from the contours themselves."""
 
-import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
-from pathlib import Path
+from typing import NamedTuple, assert_never
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from contour_node.config.ini import read_sections, split_list
-from contour_node.core.geometry import Floats
+from contour_node.core.geometry import Floats, Geometry
+from contour_node.core.mask import Mask
 from contour_node.dicom.dose import Dose
-from contour_node.errors import ConfigError
+from contour_node.dicom.rtstruct_reader import Roi
 from contour_node.evaluation.drawings import Canvas, Drawing, require_same_frame
 
-STANDARD_METRICS = {
-    "dmean_gy": "Dmean",
-    "dmax_gy": "Dmax",
-    "d0.03cc_gy": "D0.03cc",
-    "d2_gy": "D2%",
-    "d50_gy": "D50%",
-    "d95_gy": "D95%",
-}
-_SAMPLES = 100_000
-_DEPTHS = 4  # samples through each slice
-_NUMBER = r"(\d+(?:\.\d+)?)"
-_METRIC = re.compile(rf"d(mean|max|min)|d{_NUMBER}(%|cc)|v{_NUMBER}gy")
-_CONSTRAINT = re.compile(rf"(.+?)(<=?|>=?){_NUMBER}(c?gy|%|cc)")
-_LIKE_A_CONSTRAINT = re.compile(
-    r"(?i)(.+[:=]\s*)?(d|v|m(ean|ax|in)).{0,10}[<>≤≥=]\s*\d.*"
-)
-_COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+STANDARD_METRICS = ("Dmean", "Dmax", "D0.03cc", "D2%", "D50%", "D95%")
+NUMBER_PATTERN = r"(\d+(?:\.\d+)?)"
+
+_VOXELS_PER_STRUCTURE = 100_000  # aimed at, within the limits on the pixel size
+_MAX_PIXELS_ACROSS = 600
+_MIN_PIXEL_MM = 0.02
+_MAX_PIXEL_MM = 2.0
+_GRID_TURN_RADIANS = 0.3
+_SAMPLES_PER_VOXEL = 4  # one above another, through the depth of the slice
+_GOLDEN_FRACTION = 0.618034  # its multiples, modulo 1, spread evenly from 0 to 1
+_MM3_PER_CC = 1000
 
 
-@dataclass(frozen=True, eq=False)
+class MetricKind(Enum):
+    """The kinds of dose metric. Each value is the pattern of its name in lower case."""
+
+    MEAN = "dmean"
+    MAX = "dmax"
+    MIN = "dmin"
+    DOSE_TO_PERCENT = f"d{NUMBER_PATTERN}%"
+    DOSE_TO_CC = f"d{NUMBER_PATTERN}cc"
+    VOLUME_AT_GY = f"v{NUMBER_PATTERN}gy"
+
+
+class Metric(NamedTuple):
+    kind: MetricKind
+    number: float = 0  # the 95 of D95%, or the 20 of V20Gy
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether its value is a volume. Every other metric's is a dose."""
+        return self.kind is MetricKind.VOLUME_AT_GY
+
+
+def parse_metric(text: str) -> Metric:
+    """Parse the name of a metric, such as D95%, or raise ValueError."""
+    for kind in MetricKind:
+        match = re.fullmatch(kind.value, text.lower())
+        if match is None:
+            continue
+        if match.groups():
+            return Metric(kind, number=float(match[1]))
+        return Metric(kind)
+    raise ValueError(f"{text!r} is not like Dmean, Dmax, Dmin, D95%, D0.03cc or V20Gy")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Dvh:
-    dose_gy: Floats  # from the highest down
+    """The dose-volume histogram of one structure.
+
+    It has no bins: it keeps the dose at each of many sample points in the structure.
+
+    Attributes:
+        dose_gy: The dose at each sample, from the highest down.
+        volumes_cc: The volume that each sample stands for.
+        outside_cc: The volume that lies beyond the dose grid. It is part of the
+            histogram, with a dose of 0 Gy, so the figures may then be too low.
+    """
+
+    dose_gy: Floats
     volumes_cc: Floats
-    outside_cc: float  # beyond the dose grid, where the dose counts as 0
+    outside_cc: float
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dvh of {self.volume_cc:.2f} cc: "
+            f"Dmean {self.value('Dmean'):.2f} Gy, "
+            f"Dmax {self.value('Dmax'):.2f} Gy>"
+        )
+
+    @property
+    def volume_cc(self) -> float:
+        """The structure's whole volume, with any part beyond the dose grid."""
+        return float(self._cumulative_cc[-1])
+
+    def value(self, metric: str) -> float:
+        """Work out one metric, named in any letter case.
+
+        Args:
+            metric: "Dmean", "Dmax" or "Dmin", in Gy. Or like "D95%" or "D2cc": the
+                least dose in the hottest 95% or 2 cc, in Gy. Or like "V20Gy": the
+                volume that gets at least 20 Gy, in percent.
+
+        Raises:
+            ValueError: The metric has none of these forms.
+        """
+        kind, number = parse_metric(metric)
+        match kind:
+            case MetricKind.MEAN:
+                return float(np.average(self.dose_gy, weights=self.volumes_cc))
+            case MetricKind.MAX:
+                return float(self.dose_gy[0])
+            case MetricKind.MIN:
+                return float(self.dose_gy[-1])
+            case MetricKind.DOSE_TO_PERCENT:
+                cc_per_percent = self.volume_cc / 100
+                return self._least_dose_in_hottest(number * cc_per_percent)
+            case MetricKind.DOSE_TO_CC:
+                return self._least_dose_in_hottest(number)
+            case MetricKind.VOLUME_AT_GY:
+                return float(self.percent_above(number))
+            case _:
+                assert_never(kind)
+
+    def percent_above(self, levels_gy: ArrayLike) -> Floats:
+        """Give the percentage of the volume that gets at least each dose level.
+
+        This is the cumulative curve: plot `dvh.percent_above(levels_gy)` against
+        `levels_gy`, which may be a list or an array.
+        """
+        # The doses fall, and searchsorted needs rising values, so both are negated.
+        negated_levels = -np.asarray(levels_gy, dtype=float)
+        sample_counts = np.searchsorted(-self.dose_gy, negated_levels, side="right")
+        cc_by_sample_count = np.append(0, self._cumulative_cc)
+        above_cc = cc_by_sample_count[sample_counts]
+        return np.asarray(100 * above_cc / self.volume_cc)
+
+    def summary(self, more_metrics: Iterable[str] = ()) -> dict[str, float]:
+        """Give the standard metrics and any others, with keys such as "d95_gy"."""
+        metrics = [*STANDARD_METRICS, *more_metrics]
+        return {_key_of(metric): self.value(metric) for metric in metrics}
 
     @cached_property
     def _cumulative_cc(self) -> Floats:
         return np.cumsum(self.volumes_cc)
 
-    @property
-    def volume_cc(self) -> float:
-        return float(self._cumulative_cc[-1])
-
-    def value(self, metric: str) -> float:
-        """Dmean, Dmax, Dmin, D95% or D2cc in Gy; V20Gy in % of the volume."""
-        named, amount, unit, level_gy = parse_metric(metric)
-        if named == "mean":
-            return float(np.average(self.dose_gy, weights=self.volumes_cc))
-        if named:
-            return float(self.dose_gy[0 if named == "max" else -1])
-        if level_gy:
-            return float(self.percent_above(np.array(float(level_gy))))
-        hottest_cc = float(amount) * (self.volume_cc / 100 if unit == "%" else 1)
-        return float(
-            np.interp(
-                hottest_cc, self._cumulative_cc - self.volumes_cc / 2, self.dose_gy
-            )
-        )
-
-    def percent_above(self, levels_gy: Floats) -> Floats:
-        counts = np.searchsorted(-self.dose_gy, -levels_gy, side="right")
-        return np.asarray(100 * np.r_[0, self._cumulative_cc][counts] / self.volume_cc)
-
-    def summary(self, more_metrics: list[str]) -> dict[str, float]:
-        keys = {
-            f"{m.lower()}_{'percent' if m[0] in 'vV' else 'gy'}".replace("%", ""): m
-            for m in more_metrics
-        }
-        return {
-            key: self.value(metric) for key, metric in (STANDARD_METRICS | keys).items()
-        }
+    def _least_dose_in_hottest(self, hottest_cc: float) -> float:
+        # A sample's dose is that at the middle of the volume that it stands for.
+        middles_cc = self._cumulative_cc - self.volumes_cc / 2
+        return float(np.interp(hottest_cc, middles_cc, self.dose_gy))
 
 
-def parse_metric(metric: str) -> tuple[str, ...]:
-    if not (parts := _METRIC.fullmatch(metric.lower())):
-        raise ValueError(
-            f"{metric!r} is not like Dmean, Dmax, Dmin, D95%, D0.03cc or V20Gy"
-        )
-    return parts.groups("")
+def _key_of(metric: str) -> str:
+    """Name a metric's column, with its unit: d95_gy, or v20gy_percent."""
+    name = metric.lower().replace("%", "")
+    if parse_metric(metric).is_volume:
+        return f"{name}_percent"
+    return f"{name}_gy"
 
 
 def dvh_of(drawing: Drawing, name: str, dose: Dose, canvas: Canvas) -> Dvh | None:
-    """Each contour stands for a slab that reaches half-way to the next slice, at the ends too."""
+    """Work out one structure's histogram, or give None if it encloses no voxel.
+
+    Each contour stands for a slab that reaches half-way to the next slice, at the
+    structure's ends too.
+    """
     require_same_frame(
         drawing.frame_of_reference_uid,
         dose.frame_of_reference_uid,
-        f"{drawing.name} and the dose",
+        names=f"{drawing.name} and the dose",
     )
     roi = drawing.rois[name]
-    area_mm2 = sum(
-        np.linalg.norm(np.cross(o - o[0], np.roll(o, 1, axis=0) - o[0]).sum(axis=0)) / 2
-        for o in roi.outlines_lps
-    )
-    span_mm = np.ptp(np.concatenate(roi.outlines_lps), axis=0).max()
     grid = canvas.grid_for(
         [roi],
-        min(max(np.sqrt(area_mm2 / _SAMPLES), span_mm / 600, 0.02), 2.0),
-        turn=0.3,
+        pixel_mm=_sampling_pixel_mm(roi),
+        turn_radians=_GRID_TURN_RADIANS,
     )
-    if not (mask := canvas.fill(drawing, name, grid)):
+    mask = canvas.fill(drawing, name, grid)
+    if not mask:
         return None
-    index = np.argwhere(mask.voxels_zyx) + np.array([side.start for side in mask.box])
-    edges = (
-        grid.to_patient(np.outer(np.arange(grid.shape[0] + 1) - 0.5, (1, 0, 0)))
-        @ grid.normal
+
+    dose_gy, volumes_cc = _sample(dose, mask)
+    is_outside = np.isnan(dose_gy)
+    outside_cc = float(volumes_cc[is_outside].sum())
+    np.nan_to_num(dose_gy, copy=False)  # beyond the dose grid, the dose counts as 0
+    hottest_first = np.argsort(-dose_gy)
+    return Dvh(
+        dose_gy=dose_gy[hottest_first],
+        volumes_cc=volumes_cc[hottest_first],
+        outside_cc=outside_cc,
     )
-    low, depth_mm = (
-        (edges[:-1] - grid.offsets_mm)[index[:, 0]],
-        np.diff(edges)[index[:, 0]],
-    )
-    centres, stagger = grid.to_patient(index), (np.arange(len(index)) * 0.618034) % 1
-    dose_gy = np.concatenate(
-        [
-            dose.at(
-                centres
-                + np.outer(low + depth_mm * (n + stagger) / _DEPTHS, grid.normal)
-            )
-            for n in range(_DEPTHS)
-        ]
-    )
-    volumes_cc = np.tile(
-        depth_mm * np.prod(grid.pixel_spacing_mm) / _DEPTHS / 1000, _DEPTHS
-    )
-    outside_cc = float(volumes_cc[np.isnan(dose_gy)].sum())
-    order = np.argsort(-np.nan_to_num(dose_gy, copy=False))
-    return Dvh(dose_gy[order], volumes_cc[order], outside_cc)
 
 
-@dataclass(frozen=True)
-class Constraint:
-    text: str
-    metric: str
-    comparison: str
-    limit: float
-    unit: str
+def _sampling_pixel_mm(roi: Roi) -> float:
+    """Choose a pixel size that gives a lens about as many samples as a lung."""
+    area_mm2 = sum(_area_mm2(outline) for outline in roi.outlines_lps)
+    pixel_mm = np.sqrt(area_mm2 / _VOXELS_PER_STRUCTURE)
 
-    @classmethod
-    def parse(cls, text: str) -> "Constraint":
-        compact = "".join(text.lower().replace("≤", "<=").replace("≥", ">=").split())
-        if not (parts := _CONSTRAINT.fullmatch(compact)):
-            raise ValueError(f"{text!r} is not like `Dmax < 45 Gy` or `V20Gy < 35 %`")
-        metric, comparison, limit, unit = parts.groups()
-        if bool(parse_metric(metric)[-1]) == unit.endswith("gy"):
-            raise ValueError(
-                f"in {text!r}, a dose needs Gy or cGy, and a volume % or cc"
-            )
-        return cls(text, metric, comparison, float(limit), unit)
-
-    def is_met(self, dvh: Dvh) -> bool:
-        scale = {"cgy": 100, "cc": dvh.volume_cc / 100}.get(self.unit, 1)
-        return bool(
-            _COMPARISONS[self.comparison](dvh.value(self.metric) * scale, self.limit)
-        )
+    points_lps = np.concatenate(roi.outlines_lps)
+    span_mm = np.ptp(points_lps, axis=0).max()
+    finest_mm = max(span_mm / _MAX_PIXELS_ACROSS, _MIN_PIXEL_MM)
+    pixel_mm = max(pixel_mm, finest_mm)
+    return float(min(pixel_mm, _MAX_PIXEL_MM))
 
 
-def read_constraints(path: Path) -> dict[str, list[Constraint]]:
-    mistakes: list[str] = []
-    constraints: dict[str, list[Constraint]] = {}
-    for section in read_sections(path, mistakes):
-        if section.kind != "constraints":
-            section.complain("", "only [constraints] belongs in this file.")
-            continue
-        for name, text in section.values.items():
-            section.refuse_hidden_item(name, _LIKE_A_CONSTRAINT.fullmatch)
-            try:
-                constraints.setdefault(name, []).extend(
-                    map(Constraint.parse, split_list(text) or [""])
-                )
-            except ValueError as error:
-                section.complain(name, f"{error}.")
-    if mistakes:
-        raise ConfigError(mistakes)
-    return constraints
+def _area_mm2(outline_lps: Floats) -> float:
+    """Add up the triangles that fan out from an outline's first point."""
+    spokes = outline_lps - outline_lps[0]
+    previous_spokes = np.roll(spokes, 1, axis=0)
+    twice_area_vector = np.cross(spokes, previous_spokes).sum(axis=0)
+    return float(np.linalg.norm(twice_area_vector) / 2)
+
+
+def _sample(dose: Dose, mask: Mask) -> tuple[Floats, Floats]:
+    """Read the dose at several depths in each voxel of a mask.
+
+    Returns each sample's dose in Gy, which is NaN beyond the dose grid, and its volume
+    in cc.
+    """
+    grid = mask.geometry
+    indices_zyx = np.argwhere(mask.voxels_zyx) + mask.box.starts
+    centres_lps = grid.to_patient(indices_zyx)
+
+    # Where each voxel begins along the normal, seen from its centre, and its depth.
+    z = indices_zyx[:, 0]
+    edges_mm = _slice_edges_mm(grid)
+    slice_bottoms_mm = edges_mm[:-1] - grid.offsets_mm
+    bottoms_mm = slice_bottoms_mm[z]
+    depths_mm = np.diff(edges_mm)[z]
+
+    # Each voxel is sampled at slightly other depths, so that together they cover the
+    # slab evenly. A gradient across the slices would otherwise show as steps.
+    voxel_numbers = np.arange(len(indices_zyx))
+    stagger = (voxel_numbers * _GOLDEN_FRACTION) % 1
+    layers_gy = []
+    for layer in range(_SAMPLES_PER_VOXEL):
+        above_bottom_mm = depths_mm * (layer + stagger) / _SAMPLES_PER_VOXEL
+        points_lps = np.outer(bottoms_mm + above_bottom_mm, grid.normal)
+        points_lps += centres_lps
+        layers_gy.append(dose.at(points_lps))
+
+    pixel_mm2 = np.prod(grid.pixel_spacing_mm)
+    sample_cc = depths_mm * pixel_mm2 / _SAMPLES_PER_VOXEL / _MM3_PER_CC
+    return np.concatenate(layers_gy), np.tile(sample_cc, _SAMPLES_PER_VOXEL)
+
+
+def _slice_edges_mm(grid: Geometry) -> Floats:
+    """Find the offsets, along the normal, at which a grid's slices begin and end."""
+    edge_count = grid.shape[0] + 1
+    edges_zyx = np.zeros((edge_count, 3))
+    edges_zyx[:, 0] = np.arange(edge_count) - 0.5
+    return grid.to_patient(edges_zyx) @ grid.normal

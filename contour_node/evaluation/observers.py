@@ -6,97 +6,112 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from contour_node.core.mask import Mask, union
+from contour_node.core.mask import Mask
 from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.metrics import dice
+from contour_node.evaluation.staple import staple
 from contour_node.structures.aliases import Aliases
 
-MODEL = "model"
+MODEL = "model"  # stands for the automatic contours where an observer's name would
 MAX_OBSERVERS = 20
 
-
-def staple(masks: list[Mask]) -> Mask:
-    """Warfield's consensus. Voxels with the same votes share one estimate."""
-    either = union(masks, masks[0].geometry)
-    box = either.box.grown(2)
-    codes = sum(mask.within(box).astype(np.int32) << n for n, mask in enumerate(masks))
-    counts = np.bincount(np.ravel(codes), minlength=2 ** len(masks))
-    seen = np.flatnonzero(counts)
-    votes, counts_seen = seen[:, None] >> np.arange(len(masks)) & 1, counts[seen]
-    truth = votes.mean(axis=1)
-    prior = np.average(truth, weights=counts_seen)
-    for _ in range(200):
-        sensitivity = np.average(votes, axis=0, weights=counts_seen * truth).clip(
-            1e-6, 1 - 1e-6
-        )
-        false_rate = np.average(votes, axis=0, weights=counts_seen * (1 - truth)).clip(
-            1e-6, 1 - 1e-6
-        )
-        inside, outside = (
-            np.where(votes, rate, 1 - rate).prod(axis=1)
-            for rate in (sensitivity, false_rate)
-        )
-        truth = prior * inside / (prior * inside + (1 - prior) * outside)
-    return Mask.of(either.geometry, np.isin(codes, seen[truth > 0.5]), box)
+# For each observer, the Dice against each of the other people.
+_PairwiseDice = dict[str, dict[str, float]]
 
 
 def with_suffix(drawing: Drawing, suffix: str, all_suffixes: list[str]) -> Drawing:
-    """One observer's part of a file that holds several, told apart by the ends of the names."""
-    others = tuple(each for each in all_suffixes if len(each) > len(suffix))
-    own = {
-        n.removesuffix(suffix): r
-        for n, r in drawing.rois.items()
-        if n.endswith(suffix) and not n.endswith(others)
-    }
-    return replace(drawing, rois=own)
+    """Pick one observer's structures from a file that holds those of several.
+
+    They are told apart by the ends of their names, which are then removed. A name that
+    fits several suffixes belongs to the longest.
+    """
+    longer_suffixes = tuple(other for other in all_suffixes if len(other) > len(suffix))
+    rois = {}
+    for name, roi in drawing.rois.items():
+        if name.endswith(suffix) and not name.endswith(longer_suffixes):
+            rois[name.removesuffix(suffix)] = roi
+    return replace(drawing, rois=rois)
 
 
 def compare_observers(
-    observers: dict[str, Drawing], auto: Drawing | None, aliases: Aliases
+    observers: dict[str, Drawing],
+    auto: Drawing | None,
+    aliases: Aliases,
 ) -> Iterator[dict[str, Any]]:
-    """For each structure that two observers drew, a row for each drawing, best first.
-
-    The rank is by mean Dice against the other observers, which gives nobody credit for their
-    own share in the consensus.
-    """
-    drawings = observers | ({MODEL: auto} if auto else {})
+    """For each structure that two or more people drew, give a row for each drawing."""
+    drawings = dict(observers)
+    if auto:
+        drawings[MODEL] = auto
     canvas = Canvas(list(drawings.values()))
-    names = {
-        who: {aliases.name_for(own): own for own in each.rois}
-        for who, each in drawings.items()
-    }
-    for structure in sorted({name for who in observers for name in names[who]}):
-        own = {
-            who: names[who][structure] for who in drawings if structure in names[who]
-        }
-        if len(people := [who for who in own if who != MODEL]) < 2:
+
+    roi_names_by_structure = _roi_names_by_structure(drawings, aliases)
+    for structure, roi_names in sorted(roi_names_by_structure.items()):
+        people = [observer for observer in roi_names if observer != MODEL]
+        if len(people) < 2:
             continue
-        grid = canvas.grid_for([drawings[who].rois[name] for who, name in own.items()])
-        masks = {MODEL: Mask.empty(grid)} if auto else {}
-        masks |= {
-            who: canvas.fill(drawings[who], name, grid) for who, name in own.items()
+
+        rois = [drawings[observer].rois[name] for observer, name in roi_names.items()]
+        grid = canvas.grid_for(rois)
+        masks = {}
+        if auto:
+            masks[MODEL] = Mask.empty(grid)  # a model that missed it is ranked too
+        for observer, name in roi_names.items():
+            masks[observer] = canvas.fill(drawings[observer], name, grid)
+        yield from _ranked_rows(structure, masks, people)
+
+
+def _roi_names_by_structure(
+    drawings: dict[str, Drawing],
+    aliases: Aliases,
+) -> dict[str, dict[str, str]]:
+    """For each structure, find who drew it, and the name that they gave it."""
+    by_structure: dict[str, dict[str, str]] = {}
+    for observer, drawing in drawings.items():
+        for roi_name in drawing.rois:
+            structure = aliases.name_for(roi_name)
+            roi_names = by_structure.setdefault(structure, {})
+            roi_names[observer] = roi_name
+    return by_structure
+
+
+def _ranked_rows(
+    structure: str,
+    masks: dict[str, Mask],
+    people: list[str],
+) -> Iterator[dict[str, Any]]:
+    """Give a row for each mask of one structure, with the best first.
+
+    The rank is by mean Dice against the other people, which gives nobody credit for
+    their own share in the consensus.
+    """
+    pairwise_dice = _dice_against_people(masks)
+    mean_dice = {
+        observer: fmean(scores.values()) for observer, scores in pairwise_dice.items()
+    }
+    consensus = staple([masks[person] for person in people])
+
+    ranking = sorted(masks, key=lambda observer: mean_dice[observer], reverse=True)
+    for rank, observer in enumerate(ranking, start=1):
+        mask = masks[observer]
+        yield {
+            "structure": structure,
+            "observer": observer,
+            "rank": rank,
+            "mean_dice": mean_dice[observer],
+            "staple_dice": dice(mask, consensus),
+            "volume_cc": mask.volume_cc,
+            "staple_cc": consensus.volume_cc,
+            "pairwise_dice": pairwise_dice[observer],
         }
-        pairs = {
-            frozenset(two): dice(*(masks[who] for who in two))
-            for two in combinations(masks, 2)
-        }
-        against = {
-            who: {p: pairs[frozenset((who, p))] for p in people if p != who}
-            for who in masks
-        }
-        consensus = staple([masks[who] for who in people])
-        for rank, who in enumerate(
-            sorted(masks, key=lambda who: -fmean(against[who].values())), 1
-        ):
-            yield {
-                "structure": structure,
-                "observer": who,
-                "rank": rank,
-                "mean_dice": fmean(against[who].values()),
-                "staple_dice": dice(masks[who], consensus),
-                "volume_cc": masks[who].volume_cc,
-                "staple_cc": consensus.volume_cc,
-                "pairwise_dice": against[who],
-            }
+
+
+def _dice_against_people(masks: dict[str, Mask]) -> _PairwiseDice:
+    """Give each mask's Dice against every other. Nobody is judged by the model's."""
+    scores: _PairwiseDice = {observer: {} for observer in masks}
+    for first, second in combinations(masks, 2):
+        score = dice(masks[first], masks[second])
+        if second != MODEL:
+            scores[first][second] = score
+        if first != MODEL:
+            scores[second][first] = score
+    return scores

@@ -1,4 +1,6 @@
-"""Summaries over a cohort. A miss stays in: as Dice 0, and as an endless distance."""
+"""Summaries over a cohort. A miss stays in: as Dice 0, and as an infinite distance."""
+
+from __future__ import annotations
 
 import math
 from collections import defaultdict
@@ -11,96 +13,171 @@ from scipy import stats
 
 from contour_node.evaluation.comparison import Comparison
 
+# The comparisons of all cases, by the name of the structure.
+Groups = dict[str, list[Comparison]]
+
 GEOMETRIC = ("dice", "surface_dice", "hd95_mm", "mean_distance_mm", "added_path_mm")
 DOSIMETRIC = ("dmean_gy", "d0.03cc_gy", "d95_gy")
+MEAN_DOSE_DIFFERENCE = "difference_dmean_gy"
+
+_UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+_AGREEMENT_SDS = 1.96
+_MIN_VALUES_TO_CORRELATE = 3
 
 
 @dataclass(frozen=True)
 class Summary:
+    """The centre and the spread of some values.
+
+    The spread is NaN if there is only one value, or if one of them is infinite.
+    """
+
     mean: float
-    sd: float
-    low: float  # of the mean's 95% confidence interval
-    high: float
     median: float
+    sd: float = math.nan
+    # The ends of the mean's 95% confidence interval.
+    low: float = math.nan
+    high: float = math.nan
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Summary":
-        mean, median = (
-            float(np.mean(values)),
-            float(
-                np.sort(values)[(len(values) - 1) // 2 : len(values) // 2 + 1].mean()
-            ),
-        )
-        if len(values) < 2 or math.isinf(mean):
-            return cls(mean, math.nan, math.nan, math.nan, median)
+    def of(cls, values: Sequence[float]) -> Summary:
+        count = len(values)
+        mean = float(np.mean(values))
+        median = float(np.median(values))
+        if count < 2 or math.isinf(mean):
+            return cls(mean=mean, median=median)
+
         sd = float(np.std(values, ddof=1))
-        half = float(stats.t.ppf(0.975, len(values) - 1) * sd / math.sqrt(len(values)))
-        return cls(mean, sd, mean - half, mean + half, median)
+        student_t = stats.t.ppf(_UPPER_QUANTILE, df=count - 1)
+        half_width = float(student_t * sd / math.sqrt(count))
+        return cls(
+            mean=mean,
+            median=median,
+            sd=sd,
+            low=mean - half_width,
+            high=mean + half_width,
+        )
 
     @property
     def limits_of_agreement(self) -> tuple[float, float]:
-        """Bland and Altman's, where the values are differences."""
-        return self.mean - 1.96 * self.sd, self.mean + 1.96 * self.sd
+        """Bland and Altman's limits, for values that are differences."""
+        half_width = _AGREEMENT_SDS * self.sd
+        return self.mean - half_width, self.mean + half_width
 
 
-def by_group(
-    comparisons: list[Comparison], expected: Collection[str] = ()
-) -> dict[str, list[Comparison]]:
-    """The structures that were drawn automatically for any case, or should have been."""
-    groups, names = (
-        defaultdict(list),
-        {c.group: c.auto_structure for c in comparisons if c.auto_structure},
-    )
+def by_group(comparisons: list[Comparison], expected: Collection[str] = ()) -> Groups:
+    """Pool the cases by structure, under the automatic structure's name.
+
+    A structure is left out if it was never drawn automatically, unless it is among
+    those that are expected.
+    """
+    name_by_group = {name: name for name in expected}
     for comparison in comparisons:
-        if comparison.group in names or comparison.group in expected:
-            groups[names.get(comparison.group, comparison.group)].append(comparison)
+        if comparison.auto_structure:
+            name_by_group[comparison.group] = comparison.auto_structure
+
+    groups = defaultdict(list)
+    for comparison in comparisons:
+        if comparison.group in name_by_group:
+            name = name_by_group[comparison.group]
+            groups[name].append(comparison)
     return dict(sorted(groups.items()))
 
 
+def ungrouped(groups: Groups) -> list[Comparison]:
+    """Put the comparisons of all groups in one list."""
+    everything = []
+    for comparisons in groups.values():
+        everything += comparisons
+    return everything
+
+
 def column(comparisons: Sequence[Comparison], key: str) -> list[float]:
-    return [row[key] for row in map(Comparison.row, comparisons) if key in row]
+    """Collect one figure from the rows of those comparisons that have it."""
+    rows = [comparison.row() for comparison in comparisons]
+    return [row[key] for row in rows if key in row]
 
 
-def summary_rows(groups: dict[str, list[Comparison]]) -> list[dict[str, Any]]:
+def with_both_doses(comparisons: list[Comparison]) -> list[Comparison]:
+    """Keep the comparisons in which both structures have dose figures."""
     return [
-        {
-            "structure": name,
-            "cases": len(own),
-            "missed": sum(not c.auto_structure for c in own),
-        }
-        | {key: Summary.of(column(own, key)) for key in GEOMETRIC}
-        for name, own in groups.items()
+        comparison
+        for comparison in comparisons
+        if MEAN_DOSE_DIFFERENCE in comparison.dose
     ]
 
 
-def dose_rows(groups: dict[str, list[Comparison]]) -> list[dict[str, Any]]:
-    return [
-        {
+def summary_rows(groups: Groups) -> list[dict[str, Any]]:
+    """Give a row for each structure, with a `Summary` of each geometric figure."""
+    rows = []
+    for name, comparisons in groups.items():
+        misses = [
+            comparison for comparison in comparisons if not comparison.auto_structure
+        ]
+        row: dict[str, Any] = {
             "structure": name,
-            "metric": key,
-            "cases": len(own),
-            "difference": Summary.of(own),
-            "p": wilcoxon_p(own),
+            "cases": len(comparisons),
+            "missed": len(misses),
         }
-        for name, comparisons in groups.items()
-        for key in DOSIMETRIC
-        if (own := column(comparisons, f"difference_{key}"))
-    ]
+        for key in GEOMETRIC:
+            row[key] = Summary.of(column(comparisons, key))
+        rows.append(row)
+    return rows
+
+
+def dose_rows(groups: Groups) -> list[dict[str, Any]]:
+    """Give a row for each structure and dose metric, which sums up the differences."""
+    rows = []
+    for name, comparisons in groups.items():
+        for key in DOSIMETRIC:
+            differences = column(comparisons, f"difference_{key}")
+            if not differences:
+                continue
+            row = {
+                "structure": name,
+                "metric": key,
+                "cases": len(differences),
+                "difference": Summary.of(differences),
+                "p": wilcoxon_p(differences),
+            }
+            rows.append(row)
+    return rows
 
 
 def wilcoxon_p(differences: list[float]) -> float:
-    return float(stats.wilcoxon(differences).pvalue) if any(differences) else 1.0
+    """Give the p value of the signed-rank test, or 1 if every difference is 0."""
+    if not any(differences):
+        return 1.0
+    return float(stats.wilcoxon(differences).pvalue)
 
 
 def correlations(comparisons: list[Comparison]) -> np.ndarray:
-    """Spearman's, between each geometric metric and the size of each dose difference."""
-    dosed = [each for each in comparisons if f"difference_{DOSIMETRIC[0]}" in each.dose]
-    table = np.full((len(GEOMETRIC), len(DOSIMETRIC)), np.nan)
-    for row, place in np.ndindex(table.shape):
-        pair = (
-            column(dosed, GEOMETRIC[row]),
-            np.abs(column(dosed, f"difference_{DOSIMETRIC[place]}")),
-        )
-        if len(dosed) > 2 and all(len(set(values)) > 1 for values in pair):
-            table[row, place] = stats.spearmanr(*pair).statistic
-    return table
+    """Correlate each geometric figure with the size of each dose difference.
+
+    The table holds Spearman's rho, with rows as in GEOMETRIC and columns as in
+    DOSIMETRIC.
+    """
+    with_dose = with_both_doses(comparisons)
+    table = []
+    for geometric_key in GEOMETRIC:
+        scores = column(with_dose, geometric_key)
+        row = []
+        for dose_key in DOSIMETRIC:
+            differences_gy = column(with_dose, f"difference_{dose_key}")
+            sizes_gy = [abs(difference) for difference in differences_gy]
+            row.append(_spearman_rho(scores, sizes_gy))
+        table.append(row)
+    return np.array(table)
+
+
+def _spearman_rho(first: list[float], second: list[float]) -> float:
+    """Give NaN if there are too few values, or if one list has nothing to rank."""
+    if len(first) < _MIN_VALUES_TO_CORRELATE:
+        return math.nan
+    if _are_all_equal(first) or _are_all_equal(second):
+        return math.nan
+    return float(stats.spearmanr(first, second).statistic)
+
+
+def _are_all_equal(values: list[float]) -> bool:
+    return len(set(values)) == 1

@@ -12,8 +12,8 @@ from contour_node.dicom.series import Series
 from contour_node.errors import ContourNodeError
 from contour_node.evaluation.cases import gather
 from contour_node.evaluation.cohorts import Evaluation, evaluate_cases
-from contour_node.evaluation.comparison import Options
 from contour_node.evaluation.drawings import Drawing
+from contour_node.evaluation.options import Options
 from contour_node.evaluation.reports import cohort_report
 from contour_node.files import require_writable
 from contour_node.pipeline import Pipeline
@@ -32,14 +32,16 @@ def commission(
     """Measure a template, write the report, and record that this was done."""
     require_writable(report_file)
     evaluation = _evaluate_template(folder, template, settings, options, progress)
-    if not any(each.auto_structure for each in evaluation.comparisons):
+    comparisons = evaluation.comparisons
+    if not any(comparison.auto_structure for comparison in comparisons):
         lines = [f"Nothing of {template.name} could be compared.", *evaluation.warnings]
         raise ContourNodeError("\n".join(lines))
+
     report = cohort_report(
-        f"Commissioning of {template.name}",
-        evaluation.comparisons,
-        options,
-        evaluation.warnings,
+        title=f"Commissioning of {template.name}",
+        comparisons=comparisons,
+        options=options,
+        warnings=evaluation.warnings,
         expected=[entry.name for entry in template.sent],
         identity=identity(template, settings),
     )
@@ -55,13 +57,15 @@ def _evaluate_template(
     options: Options,
     progress: Progress,
 ) -> Evaluation:
+    """Contour each scan in the folder, and compare it with its approved contours."""
     pipeline = Pipeline(settings.models, settings.node.device)
 
     def auto_contours(_frame: str, series: Series | None) -> Drawing:
         assert series is not None, "every case is gathered with its images"
         result = contour_scan(series, template, settings, pipeline)
         # The RTSTRUCT is read back, so that what is judged is what would be sent.
-        return Drawing.of(Instance.of(result.to_dataset()))
+        rtstruct = Instance.of(result.to_dataset())
+        return Drawing.of(rtstruct)
 
     listing = Listing.at(folder)
     cases = gather(references=listing, images=listing, doses=listing)

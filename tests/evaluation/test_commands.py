@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from contour_node.evaluation.comparison import Options, compare
+from contour_node.evaluation.comparison import compare
 from contour_node.evaluation.drawings import Canvas, Drawing
+from contour_node.evaluation.options import Options
 from tests.support.phantoms import (
     as_series,
     ball,

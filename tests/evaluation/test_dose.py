@@ -5,8 +5,9 @@ from pydicom import dcmread
 from contour_node.dicom.dose import read_dose
 from contour_node.dicom.instance import Instance
 from contour_node.errors import ConfigError, ContourNodeError
+from contour_node.evaluation.constraints import Constraint, read_constraints
 from contour_node.evaluation.drawings import Canvas, Drawing
-from contour_node.evaluation.dvh import Constraint, Dvh, dvh_of, read_constraints
+from contour_node.evaluation.dvh import Dvh, dvh_of
 from tests.support.nelms import nelms_rows, only_dvh
 
 RAMP = Dvh(np.arange(99.5, 0, -1), np.full(100, 0.1), 0)

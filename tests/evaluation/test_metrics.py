@@ -5,9 +5,9 @@ import pytest
 import surface_distance
 
 from contour_node.core.mask import Mask
-from contour_node.evaluation.comparison import pair_names
 from contour_node.evaluation.metrics import agreement, dice, on_common_slices
-from contour_node.evaluation.observers import staple
+from contour_node.evaluation.names import pair_names
+from contour_node.evaluation.staple import staple
 from contour_node.evaluation.statistics import Summary, wilcoxon_p
 from contour_node.qa.drift import has_shifted, unedited_alerts
 from contour_node.structures.aliases import Aliases

@@ -17,8 +17,10 @@ def nelms_rows(scans):
         for row in csv.DictReader(table):
             gradient = GRADIENTS[row["Gradient direction"]]
             name = f"Linear_{gradient}_{row['Dose Voxel (mm)']}mm_Aligned.dcm"
-            if (dose := folder / "DOSE GRIDS" / name).exists():
-                yield row, folder / "STRUCTURES" / f"{row['Structure name']}.dcm", dose
+            dose = folder / "DOSE GRIDS" / name
+            structures = folder / "STRUCTURES" / f"{row['Structure name']}.dcm"
+            if dose.exists():
+                yield row, structures, dose
 
 
 def only_dvh(structures, dose):
