@@ -1,1 +1,1 @@
-"""Quality assurance: commissioning, constancy, the phantom, and the edits of planners."""
+"""Quality assurance: commissioning, constancy, the phantom, and planners' edits."""

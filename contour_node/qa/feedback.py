@@ -1,155 +1,90 @@
-"""Pairing an approved structure set with the one that we sent, and recording the edits."""
+"""Working through the structure sets that planning systems have sent back.
 
-import fcntl
+Each waits in the spool as NAME.dcm. Before each try it is renamed, to NAME.tried.dcm
+and so on, so that a try which kills the worker is counted too.
+"""
+
 import logging
-import math
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import delete, select
+from filelock import FileLock, Timeout
 from sqlalchemy.exc import InterfaceError, OperationalError
 
-from contour_node.dicom.instance import Instance, filed_text
-from contour_node.dicom.pairing import frame_of_reference, named_series
-from contour_node.evaluation.comparison import Options, compare
-from contour_node.evaluation.drawings import Drawing
-from contour_node.evaluation.metrics import Agreement
-from contour_node.qa.reviews import charts_and_alerts
-from contour_node.store.schema import Job, Review
-from contour_node.store.states import State
+from contour_node.qa.edits import UnpairedError
+from contour_node.qa.edits import record_edits as _review
 from contour_node.store.store import Store
 from contour_node.structures.aliases import Aliases
 
-# Planning systems resample contours on import, so so small a change is not an edit.
-UNTOUCHED_MM = 1.5
 MAX_TRIES = 3
+_TRIED = ".tried"
 
 _log = logging.getLogger(__name__)
 
 
-class _UnpairedError(Exception):
-    """The structure set is sound, and is not an edit of one of ours."""
-
-
 def review_next(store: Store, aliases: Aliases) -> bool:
-    """Whether one was waiting. Doing one twice, after a crash, changes nothing."""
+    """Review the oldest structure set that is waiting, and say whether there was one.
+
+    Reviewing one twice, after a crash, changes nothing.
+    """
     for path in store.spool.feedback():
-        with suppress(FileNotFoundError, BlockingIOError), path.open("rb") as lock:
-            # Another worker may have it in hand, or have finished it meanwhile.
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _try_to_review(store, path, aliases)
+        # Another worker may have it in hand, or have finished it meanwhile.
+        with suppress(Timeout, FileNotFoundError):
+            _review_under_lock(store, path, aliases)
             return True
     return False
 
 
+def _review_under_lock(store: Store, path: Path, aliases: Aliases) -> None:
+    """Raise Timeout if another worker has the file, or FileNotFoundError if it left."""
+    name = _name_of(path)
+    # The lock needs a file of its own, as filelock creates, and may empty, the file
+    # that it locks. One FileLock object can be entered twice, so none is kept.
+    lock_path = store.run_dir / f"review-{name}.lock"
+    with FileLock(lock_path, timeout=0):
+        try:
+            _try_to_review(store, path, aliases)
+        finally:
+            # While the structure set waits, all workers must lock the same file.
+            is_waiting = any(path.parent.glob(f"{name}.*"))
+            if not is_waiting:
+                lock_path.unlink(missing_ok=True)
+
+
 def _try_to_review(store: Store, path: Path, aliases: Aliases) -> None:
-    """The tries are counted in the file's name, so that one which kills the worker counts too."""
-    name, *earlier_tries = path.stem.split(".")
-    if len(earlier_tries) >= MAX_TRIES:
-        aside = path.parent / "set-aside" / f"{name}.dcm"
-        aside.parent.mkdir(exist_ok=True)
-        store.alert(
-            f"A returned structure set could not be reviewed, and is kept as {aside}."
-        )
-        path.rename(aside)
+    """Make one try. The file is deleted unless the try fails."""
+    if not path.exists():
+        raise FileNotFoundError(path)
+    if path.suffixes.count(_TRIED) >= MAX_TRIES:
+        _set_aside(store, path)
         return
-    trying = path.rename(path.with_stem(f"{path.stem}.tried"))
+
+    tried_path = path.with_stem(path.stem + _TRIED)
+    path.rename(tried_path)
     try:
-        _review(store, trying, aliases)
-    except _UnpairedError as error:
+        _review(store, tried_path, aliases)
+    except UnpairedError as error:
         store.record("unpaired", reason=error)
     except (OperationalError, InterfaceError):
-        trying.rename(path)  # the queue failed, and not this file
+        tried_path.rename(path)  # the queue failed, so this try does not count
         raise
     except Exception as error:
         _log.error("Cannot review a returned structure set: %s", type(error).__name__)
         return
-    trying.unlink()
+    tried_path.unlink()
 
 
-def _review(store: Store, path: Path, aliases: Aliases) -> None:
-    returned = Instance.read(path)
-    job, sent_path = _sent_for(store, returned)
-    approved = Drawing.read(path)
-    # With ours as the reference, all that we sent gets a row, and a removed one is a miss.
-    comparisons = compare(
-        approved, Drawing.read(sent_path), Options(aliases, UNTOUCHED_MM)
+def _set_aside(store: Store, path: Path) -> None:
+    folder = path.parent / "set-aside"
+    folder.mkdir(exist_ok=True)
+    kept_path = folder / f"{_name_of(path)}.dcm"
+    store.alert(
+        f"A returned structure set could not be reviewed, and is kept as {kept_path}."
     )
-    with store.writing() as transaction:
-        transaction.lock_series(job.series_id)
-        job = transaction.session.get_one(Job, job.id)
-        before = charts_and_alerts(transaction.session)[1]
-        transaction.session.execute(delete(Review).filter_by(job_id=job.id))
-        verdicts = []
-        sent = {
-            name: each["made_by"]
-            for name, each in job.structures.items()
-            if each["volume_cc"]
-        }
-        for (structure, model), comparison in zip(
-            sent.items(), comparisons, strict=True
-        ):
-            scores, verdict = comparison.agreement, _verdict(comparison.agreement)
-            dice = 1.0 if verdict == "accepted" else scores.dice
-            distance_mm = (
-                scores.hausdorff_mm if math.isfinite(scores.hausdorff_mm) else None
-            )
-            about = {
-                "structure": structure,
-                "model": model,
-                "scanner": job.scanner,
-                "verdict": verdict,
-            }
-            transaction.session.add(
-                Review(job_id=job.id, dice=dice, hausdorff_mm=distance_mm, **about)
-            )
-            verdicts.append(f"{structure}:{verdict}:{dice:.2f}")
-        transaction.record(
-            "reviewed", job, rtstruct_uid=returned.uid, structures=verdicts
-        )
-        for alert in charts_and_alerts(transaction.session)[1]:
-            if alert not in before:
-                transaction.alert(alert)
+    path.rename(kept_path)
 
 
-def _sent_for(store: Store, returned: Instance) -> tuple[Job, Path]:
-    if returned.text("ApprovalStatus") == "REJECTED":
-        raise _UnpairedError(f"The structure set {returned.uid} is marked as rejected.")
-    in_frame = select(Job).filter_by(
-        frame_of_reference_uid=frame_of_reference(returned)
-    )
-    with store.reading() as session:
-        named = named_series(returned)
-        pairs = [
-            (job, delivery)
-            for job in session.scalars(in_frame.order_by(Job.id))
-            for delivery in job.deliveries
-            if delivery.state == State.DELIVERED
-            and job.patient_id == filed_text(returned.header, "PatientID")
-        ]
-        pairs = [
-            (job, delivery)
-            for job, delivery in pairs
-            if job.series.uid in named or not named
-        ]
-        if len({job.series_id for job, _ in pairs}) != 1:
-            raise _UnpairedError(
-                f"The structure set {returned.uid} fits no single result of ours."
-            )
-        is_ours = any(delivery.rtstruct_uid == returned.uid for _, delivery in pairs)
-        if is_ours and returned.text("ApprovalStatus") != "APPROVED":
-            raise _UnpairedError(
-                f"The structure set {returned.uid} is our own, as it was sent."
-            )
-        job, delivery = pairs[-1]
-        return job, store.spool.result(job.series.key, delivery.rtstruct.name)
-
-
-def _verdict(scores: Agreement) -> str:
-    return (
-        "removed"
-        if not scores.auto_cc
-        else "edited"
-        if scores.hausdorff_mm > UNTOUCHED_MM
-        else "accepted"
-    )
+def _name_of(path: Path) -> str:
+    """Give the part of a file's name that stays the same from one try to the next."""
+    name, _, _ = path.name.partition(".")
+    return name

@@ -1,8 +1,9 @@
-"""Sending a phantom through the running node, to check the whole way to the planning system."""
+"""Sending a phantom through the running node and on to the planning system."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from contour_node.config.routing import Route
 from contour_node.config.settings import Settings
 from contour_node.dicom.export import write_series
 from contour_node.errors import ContourNodeError
@@ -13,34 +14,41 @@ TEMPLATE = "phantom"
 
 
 def send_phantoms(settings: Settings, calling_ae: str) -> list[str]:
-    """Returns the patient IDs. The images also go to each destination that would not get them."""
-    route = next(
-        (
-            r
-            for r in settings.routes
-            if r.keys.template == TEMPLATE and r.keys.called_ae
-        ),
-        None,
-    )
-    if route is None:
-        raise ContourNodeError(
-            f"Add a first [route:NAME] with called_ae = CONTOUR_QA, template = {TEMPLATE} and "
-            "your destinations, and reload the node."
-        )
+    """Send the phantom in each patient position, and give the patient IDs."""
+    route = _phantom_route(settings)
     node = client.own_address(settings, route.keys.called_ae[0])
-    patients = [f"QA-PHANTOM-{position}" for position in POSITIONS]
-    for position, patient in zip(POSITIONS, patients, strict=True):
+    scanner = client.Caller(calling_ae, settings)
+
+    patient_ids = []
+    for position in POSITIONS:
+        patient_id = f"QA-PHANTOM-{position}"
         with TemporaryDirectory() as folder:
-            about = {
-                "PatientID": patient,
-                "PatientName": f"QA^Phantom {position}",
-                "PatientPosition": position,
-            }
-            paths = write_series(block_phantom(position), Path(folder), **about)
-            for destination in (
-                settings.destinations[name].keys for name in route.keys.destinations
-            ):
-                if not destination.forward_images:
-                    client.push(client.Caller.of(settings), destination, paths)
-            client.push(client.Caller(calling_ae, settings), node, paths)
-    return patients
+            paths = write_series(
+                block_phantom(position),
+                Path(folder),
+                PatientID=patient_id,
+                PatientName=f"QA^Phantom {position}",
+                PatientPosition=position,
+            )
+            _send_to_destinations(paths, route, settings)
+            client.push(scanner, node, paths)
+        patient_ids.append(patient_id)
+    return patient_ids
+
+
+def _phantom_route(settings: Settings) -> Route:
+    for route in settings.routes:
+        if route.keys.template == TEMPLATE and route.keys.called_ae:
+            return route
+    raise ContourNodeError(
+        "Add a first [route:NAME] with called_ae = CONTOUR_QA, "
+        f"template = {TEMPLATE} and your destinations, and reload the node."
+    )
+
+
+def _send_to_destinations(paths: list[Path], route: Route, settings: Settings) -> None:
+    """Send the images to each destination that the node will not forward them to."""
+    for name in route.keys.destinations:
+        destination = settings.destinations[name].keys
+        if not destination.forward_images:
+            client.push(client.Caller.of(settings), destination, paths)

@@ -7,6 +7,7 @@ from pydicom import dcmread
 
 from contour_node.dicom.export import write_series
 from contour_node.dicom.series import read_series
+from contour_node.qa import feedback
 from contour_node.qa.feedback import review_next
 from contour_node.qa.phantom import send_phantoms
 from contour_node.qa.synthetic import PHANTOM, block_phantom
@@ -76,6 +77,36 @@ def test_edits_are_recorded_after_the_images_are_gone(send_back, tmp_path):
 def test_another_patients_structure_set_is_not_paired(send_back):
     node = send_back(PatientID="OTHER")
     assert (len(node.events("unpaired")), node.events("reviewed")) == (1, [])
+
+
+def test_a_structure_set_in_hand_is_left_alone_by_another_worker(node, monkeypatch):
+    seen = []
+
+    def review(store, path, aliases):
+        seen.append(path.read_bytes())
+        if seen == [b"first"]:
+            assert review_next(store, aliases)
+            assert not review_next(store, aliases)
+            seen.append(b"first is done")
+
+    monkeypatch.setattr(feedback, "_review", review)
+    for content in (b"first", b"second"):
+        node.store.spool.add_feedback([content])
+    assert review_next(node.store, node.settings.aliases)
+    assert seen == [b"first", b"second", b"first is done"]
+    assert node.store.spool.feedback() == []
+    assert list(node.store.run_dir.glob("review-*")) == []
+
+
+def test_a_structure_set_that_another_worker_finished_is_passed_over(node, monkeypatch):
+    spool = node.store.spool
+    spool.add_feedback([b"finished"])
+    listed = spool.feedback()
+    listed[0].unlink()
+    monkeypatch.setattr(spool, "feedback", lambda: listed)
+    assert not review_next(node.store, node.settings.aliases)
+    assert list(listed[0].parent.iterdir()) == []
+    assert list(node.store.run_dir.glob("review-*")) == []
 
 
 def test_a_shift_raises_one_alert(send_back):
