@@ -73,6 +73,9 @@ class Agreement:
 
 
 def dice(first: Mask, second: Mask) -> float:
+    """Two empty masks score 0, as any miss does."""
+    if not first and not second:
+        return 0.0
     shared_cc = (first & second).volume_cc
     return 2 * shared_cc / (first.volume_cc + second.volume_cc)
 

@@ -123,6 +123,12 @@ def test_staple_trusts_the_careful_observers_over_a_careless_majority():
     assert dice(staple(masks), truth) > 0.98 > dice(majority, truth)
 
 
+def test_a_miss_against_an_empty_consensus_has_dice_0():
+    consensus = staple([block((x, 0, 0), 4) for x in (-16, 0, 16)])
+    assert not consensus
+    assert dice(Mask.empty(GRID), consensus) == 0
+
+
 def stream(random, count, accepted, edit):
     return np.where(
         random.random(count) < accepted, 1, 1 - random.exponential(edit, count)
