@@ -8,11 +8,12 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from sqlalchemy.exc import InterfaceError, OperationalError
 
 from contour_node.qa.edits import UnpairedError
 from contour_node.qa.edits import record_edits as _review
+from contour_node.store.locks import file_lock
 from contour_node.store.store import Store
 from contour_node.structures.aliases import Aliases
 
@@ -39,9 +40,10 @@ def _review_under_lock(store: Store, path: Path, aliases: Aliases) -> None:
     """Raise Timeout if another worker has the file, or FileNotFoundError if it left."""
     name = _name_of(path)
     # The lock needs a file of its own, as filelock creates, and may empty, the file
-    # that it locks. One FileLock object can be entered twice, so none is kept.
+    # that it locks.
     lock_path = store.run_dir / f"review-{name}.lock"
-    with FileLock(lock_path, timeout=0):
+    lock = file_lock(lock_path)
+    with lock.acquire(blocking=False):
         try:
             _try_to_review(store, path, aliases)
         finally:
