@@ -1,11 +1,13 @@
-"""From slabs of logits on a model's grid to masks on the image's own grid.
+"""The way back from logits on a model's grid to the image's own grid.
 
-The logits are interpolated, not the labels, which keeps a coarse network's contours smooth.
-Each output is interpolated only in the box where it can win.
+The logits are interpolated, not the labels, which keeps a coarse network's contours
+smooth. Each output is interpolated only in the box where it can win. What it means to
+win is for a recipe to say.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,178 +15,168 @@ from torch import Tensor
 
 from contour_node.core.box import Box
 from contour_node.core.geometry import Geometry
-from contour_node.core.mask import Mask, union
-from contour_node.inference.guard import Found
+from contour_node.core.mask import Bools, Mask, union
 from contour_node.inference.resampling import resample
-from contour_node.models.manifest import Label, Manifest, NnUNetRecipe
+from contour_node.models.manifest import Label
 
-_LOSES = -1000.0
-_MIN_PLANES = 8
+LOSING_LOGIT = -1000.0  # what an output has beyond the edge of its box
 
-
-def label_map(logits: Tensor, recipe: NnUNetRecipe) -> Tensor:
-    """nnU-Net's classes at the model's own resolution."""
-    if not recipe.region_classes:
-        return logits.argmax(-1).short()
-    classes = torch.zeros_like(logits[..., 0], dtype=torch.int16)
-    for output, value in enumerate(recipe.region_classes):
-        classes[logits[..., output] > 0] = value
-    return classes
+_MIN_SLAB_PLANES = 8
+# How far, in the model's voxels, a win can reach once it is interpolated.
+_REACH_VOXELS_ZYX = (0.5, 1, 1)
+# The neighbours that the interpolation needs around the voxels that won.
+_CONTEXT_VOXELS_ZYX = (0, 2, 2)
+_PARALLEL_WITHIN_MM = 1e-4
+_ROUNDING_SLACK_MM = 1e-3
 
 
-def decode(
-    slabs: Iterable[Tensor],
-    grid: Geometry,
-    image: Geometry,
-    manifest: Manifest,
-    labels: list[Label],
-) -> dict[str, Found]:
-    overlaps, sizes = np.zeros((2, manifest.outputs))
-    pieces: dict[str, list[Mask]] = {label.name: [] for label in labels}
-    for start, logits in _overlapping(slabs):
-        slab = _Slab(logits, grid, slice(start, start + len(logits)), image)
-        found = (
-            slab.exclusive(labels, manifest.nnunet)
-            if manifest.nnunet
-            else slab.independent(labels, manifest)
-        )
-        for label, mask in found:
-            pieces[label.name].append(mask)
-        if not manifest.nnunet:
-            probabilities = logits[1 if start else 0 :].flatten(0, 2).float().sigmoid_()
-            inside = probabilities > 0.5
-            overlaps += (probabilities * inside).sum(0).cpu().numpy()
-            sizes += probabilities.add_(inside).sum(0).cpu().numpy()
-    confidence = dict(
-        zip(
-            manifest.label_names,
-            (2 * overlaps / np.maximum(sizes, 1)).tolist(),
-            strict=False,
-        )
-    )
-    return {
-        name: Found(
-            union(pieces.pop(name), image),
-            None if manifest.nnunet else confidence[name],
-        )
-        for name in list(pieces)
-    }
+class Extent(NamedTuple):
+    """Where one output can win within a slab."""
 
-
-def _overlapping(slabs: Iterable[Tensor]) -> Iterator[tuple[int, Tensor]]:
-    """Thicker slabs that share a plane, so that every image voxel lies within one."""
-    start, waiting, is_new = 0, list[Tensor](), False
-    for slab in slabs:
-        waiting, is_new = [*waiting, slab], True
-        if sum(map(len, waiting)) >= _MIN_PLANES:
-            logits = torch.cat(waiting)
-            waiting, is_new = [logits[-1:].clone()], False
-            yield start, logits
-            start += len(logits) - 1
-    if is_new:
-        yield start, torch.cat(waiting)
+    model_box: Box
+    image_box: Box
 
 
 @dataclass(frozen=True)
-class _Slab:
+class Slab:
+    """The logits of a run of planes of the model's grid."""
+
     logits: Tensor  # (z, y, x, outputs)
+    first_plane: int
     grid: Geometry  # the model's, whole
-    planes: slice
     image: Geometry
 
-    def independent(
-        self, labels: list[Label], manifest: Manifest
-    ) -> Iterator[tuple[Label, Mask]]:
-        """Our own models: one output for each label, and labels may overlap."""
-        boxes = self._boxes(self.logits.amax(0) > 0)
-        for label in labels:
-            if (output := manifest.labels.index(label)) in boxes:
-                source, target = boxes[output]
-                inside = (self._interpolated(output, source, target) > 0).cpu().numpy()
-                yield label, Mask.of(self.image, inside & self._owned(target), target)
+    @property
+    def planes(self) -> slice:
+        return slice(self.first_plane, self.first_plane + len(self.logits))
 
-    def exclusive(
-        self, labels: list[Label], recipe: NnUNetRecipe
-    ) -> Iterator[tuple[Label, Mask]]:
-        """nnU-Net's models: each voxel has one class."""
-        if not recipe.region_classes:
-            # Less the winner's, which leaves the order alone and makes 0 the mark of a win.
-            for plane in self.logits:
-                plane.sub_(plane.float().amax(-1, keepdim=True).half())
-        boxes = self._boxes(self.logits.amax(0) >= 0)
-        class_of = recipe.region_classes or range(recipe.outputs)
-        wanted = {value for label in labels for value in label.classes}
-        targets = [
-            target
-            for output, (_, target) in boxes.items()
-            if class_of[output] in wanted
-        ]
-        if not targets:
-            return
-        whole = Box.around(targets)
-        best = self.logits.new_full(whole.shape, _LOSES / 2, dtype=torch.float32)
-        classes = torch.zeros_like(best, dtype=torch.int16)
-        for output, (source, target) in boxes.items():
-            if shared := target.overlap(whole):
-                fine, here = (
-                    self._interpolated(output, source, shared),
-                    shared.relative_to(whole),
-                )
-                classes[here].masked_fill_(
-                    fine > (0 if recipe.region_classes else best[here]),
-                    class_of[output],
-                )
-                best[here].clamp_(min=fine)
-        painted = classes.cpu().numpy() * self._owned(whole)
-        for label in labels:
-            if own := [
-                t
-                for output, (_, t) in boxes.items()
-                if class_of[output] in label.classes
-            ]:
-                box = Box.around(own)
-                here_classes = painted[box.relative_to(whole)]
-                inside = np.logical_or.reduce(
-                    [here_classes == value for value in label.classes]
-                )
-                yield label, Mask.of(self.image, inside, box)
+    @property
+    def new_logits(self) -> Tensor:
+        """The logits without the plane that the slab before this one also has."""
+        if self.first_plane == 0:
+            return self.logits
+        return self.logits[1:]
 
-    def _boxes(self, wins_yxc: Tensor) -> dict[int, tuple[Box, Box]]:
-        """For each output that wins somewhere: its box in the slab, and in the image."""
-        rows, columns = (wins_yxc.byte().amax(axis).cpu().numpy().T for axis in (1, 0))
-        boxes = {}
-        for output in np.flatnonzero(rows.any(axis=1)).tolist():
-            ends = [
-                np.flatnonzero(profile[output])[[0, -1]].tolist()
-                for profile in (rows, columns)
-            ]
-            won = Box(self.planes, *(slice(a, b + 1) for a, b in ends))
-            tight = self.grid.crop(won)
-            target = self.image.box_around(tight.corners_lps((0.5, 1, 1)))
-            source = won.grown((0, 2, 2)).clipped_to(self.grid.shape)
-            if target.overlap(self.image.whole):
-                boxes[output] = source, target
-        return boxes
+    def extents(self, wins_yxc: Tensor) -> dict[int, Extent]:
+        """The extent of each output that wins somewhere in the image, by its number.
 
-    def _interpolated(self, output: int, source: Box, target: Box) -> Tensor:
-        values = self.logits[:, source.y, source.x, output].float()
+        `wins_yxc` says for each row, column and output whether it wins in any plane.
+        """
+        wins_by_row = _any_along(wins_yxc, axis=1)
+        wins_by_column = _any_along(wins_yxc, axis=0)
+        winners = np.flatnonzero(wins_by_row.any(axis=0))
+
+        extents = {}
+        for output in winners.tolist():
+            rows = _span(wins_by_row[:, output])
+            columns = _span(wins_by_column[:, output])
+            extent = self._extent_around(Box(self.planes, rows, columns))
+            if extent.image_box.overlap(self.image.whole):
+                extents[output] = extent
+        return extents
+
+    def interpolated(self, output: int, model_box: Box, image_box: Box) -> Tensor:
+        """One output's logits in a box of the image."""
+        logits_zyx = self.logits[:, model_box.y, model_box.x, output]
         return resample(
-            values,
-            self.grid.crop(source),
-            self.image.crop(target),
-            _LOSES,
+            logits_zyx.float(),
+            source=self.grid.crop(model_box),
+            target=self.image.crop(image_box),
+            outside=LOSING_LOGIT,
         )
 
-    def _owned(self, target: Box) -> np.ndarray:
-        """The image voxels between this slab's outer planes; the ends of the grid are open."""
-        offsets = self.grid.offsets_mm
-        low = offsets[self.planes.start] if self.planes.start else -np.inf
-        high = (
-            offsets[self.planes.stop - 1] if self.planes.stop < len(offsets) else np.inf
+    def covers(self, image_box: Box) -> Bools:
+        """Which voxels of a box of the image lie between this slab's outer planes.
+
+        The result broadcasts to the box's shape.
+        """
+        low_mm, high_mm = self._bounds_mm()
+        part = self.image.crop(image_box)
+        slice_mm, in_plane_mm = part.distances_along(self.grid.normal)
+        if np.ptp(in_plane_mm) < _PARALLEL_WITHIN_MM:
+            # The slices are parallel to the slab, so one pixel speaks for each.
+            in_plane_mm = in_plane_mm[:1, :1]
+        is_above_low = in_plane_mm >= low_mm - slice_mm - _ROUNDING_SLACK_MM
+        is_below_high = in_plane_mm <= high_mm - slice_mm + _ROUNDING_SLACK_MM
+        return np.asarray(is_above_low & is_below_high)
+
+    def _bounds_mm(self) -> tuple[float, float]:
+        """The offsets of the outer planes. The first and last slabs have open ends."""
+        offsets_mm = self.grid.offsets_mm
+        low_mm = -np.inf
+        high_mm = np.inf
+        if self.planes.start > 0:
+            low_mm = offsets_mm[self.planes.start]
+        if self.planes.stop < len(offsets_mm):
+            high_mm = offsets_mm[self.planes.stop - 1]
+        return low_mm, high_mm
+
+    def _extent_around(self, winning_box: Box) -> Extent:
+        reach_lps = self.grid.crop(winning_box).corners_lps(_REACH_VOXELS_ZYX)
+        with_context = winning_box.grown(_CONTEXT_VOXELS_ZYX)
+        return Extent(
+            model_box=with_context.clipped_to(self.grid.shape),
+            image_box=self.image.box_around(reach_lps),
         )
-        along_z, in_plane = self.image.crop(target).distances_along(self.grid.normal)
-        if np.ptp(in_plane) < 1e-4:
-            in_plane = in_plane[:1, :1]
-        return np.asarray(
-            (in_plane >= low - along_z - 1e-3) & (in_plane <= high - along_z + 1e-3)
-        )
+
+
+class MaskParts:
+    """Collects the part of each label's mask that each slab gives."""
+
+    def __init__(self, labels: list[Label], image: Geometry) -> None:
+        self._image = image
+        self._parts: dict[str, list[Mask]] = {}
+        for label in labels:
+            self._parts[label.name] = []
+
+    def add(self, parts: Iterable[tuple[Label, Mask]]) -> None:
+        for label, part in parts:
+            self._parts[label.name].append(part)
+
+    def join(self) -> dict[str, Mask]:
+        """The whole masks, by name. Parts are dropped once joined, to save memory."""
+        masks = {}
+        for name, parts in self._parts.items():
+            masks[name] = union(parts, self._image)
+            parts.clear()
+        return masks
+
+
+def overlapping_slabs(
+    thin_slabs: Iterable[Tensor],
+    grid: Geometry,
+    image: Geometry,
+) -> Iterator[Slab]:
+    """Join successive logits into thicker slabs, each sharing a plane with the next.
+
+    Every voxel of the image then lies within one slab, and none between two.
+    """
+    first_plane = 0
+    waiting: list[Tensor] = []
+    has_new_planes = False
+    for thin_slab in thin_slabs:
+        waiting.append(thin_slab)
+        has_new_planes = True
+        depth = sum(len(part) for part in waiting)
+        if depth < _MIN_SLAB_PLANES:
+            continue
+
+        logits = torch.cat(waiting)
+        # The shared plane is copied, since a recipe may change a slab's logits.
+        waiting = [logits[-1:].clone()]
+        has_new_planes = False
+        yield Slab(logits, first_plane, grid, image)
+        first_plane += depth - 1
+
+    if has_new_planes:
+        yield Slab(torch.cat(waiting), first_plane, grid, image)
+
+
+def _any_along(flags: Tensor, axis: int) -> np.ndarray:
+    return flags.byte().amax(axis).cpu().numpy()
+
+
+def _span(flags: np.ndarray) -> slice:
+    """The range from the first flag that is set to the last."""
+    indices = np.flatnonzero(flags).tolist()
+    return slice(indices[0], indices[-1] + 1)

@@ -3,10 +3,9 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,15 +14,16 @@ from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.progress import Progress, ignore_progress
 from contour_node.core.volume import Volume
-from contour_node.inference.decoding import decode, label_map
+from contour_node.inference.decoding import overlapping_slabs
 from contour_node.inference.device import choose_device
-from contour_node.inference.guard import Found
-from contour_node.inference.nnunet_preparation import prepare_nnunet
-from contour_node.inference.preparation import prepare_own
-from contour_node.inference.tiling import Resources, predict
+from contour_node.inference.ensemble import Resources
+from contour_node.inference.guard import FoundByName
+from contour_node.inference.recipes import recipe_for
+from contour_node.inference.recipes.recipe import Recipe
+from contour_node.inference.tiling import predict
 from contour_node.memory import return_freed_memory
 from contour_node.models.installed import Model
-from contour_node.models.manifest import Manifest, Region
+from contour_node.models.manifest import Manifest
 from contour_node.models.network import UNet
 from contour_node.models.weights import load_networks
 
@@ -32,23 +32,42 @@ _CPU = torch.device("cpu")
 _log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+# It is given the logits (z, y, x, outputs) of successive slabs, and the model's grid.
+LogitReader = Callable[[Iterator[Tensor], Geometry], Result]
+
+
+@dataclass(frozen=True)
+class _Task:
+    """One model to run, and what to run it on."""
+
+    model: Model
+    volume: Volume
+    body: Mask
+    region: Box | None
 
 
 class Engine:
-    """Keeps networks loaded, and runs one at a time."""
+    """Keeps networks loaded, and runs one model at a time."""
 
     def __init__(self, device: str, report: Progress = ignore_progress) -> None:
-        """`report` is told each model's name, and the share of the scan that it has done."""
-        self.device, self._report = choose_device(device), report
+        """`report` is told a model's name, and the share of the scan that is done."""
+        self.device = choose_device(device)
+        self._report = report
         self._networks: dict[Manifest, list[UNet]] = {}
         self._lock = threading.RLock()
 
     def load(self, model: Model) -> list[UNet]:
-        """They wait in main memory, so that one model at a time has the GPU's."""
+        """A model's networks, one for each fold.
+
+        They wait in main memory, so that the model that runs has all of the GPU's.
+        """
         with self._lock:
             if model.manifest not in self._networks:
                 self._networks[model.manifest] = load_networks(model)
             return self._networks[model.manifest]
+
+    def recipe_of(self, model: Model) -> Recipe:
+        return recipe_for(model.manifest)
 
     def segment(
         self,
@@ -57,139 +76,117 @@ class Engine:
         body: Mask,
         wanted: set[str],
         region: Box | None = None,
-    ) -> dict[str, Found]:
-        """The labels whose names, in lower case, are wanted, and the model's landmarks."""
-        manifest = model.manifest
+    ) -> FoundByName:
+        """Find the model's landmarks and the wanted labels, named in lower case."""
+        image = volume.geometry
+        landmarks = model.manifest.landmarks
         labels = [
             label
-            for label in manifest.labels
-            if label.name.lower() in wanted or label in manifest.landmarks
+            for label in model.manifest.labels
+            if label.name.lower() in wanted or label in landmarks
         ]
-        return self._run(
-            model,
-            volume,
-            body,
-            region,
-            lambda slabs, grid: decode(slabs, grid, volume.geometry, manifest, labels),
-        )
 
-    def classes(
-        self, model: Model, volume: Volume, body: Mask, region: Box | None = None
-    ) -> tuple[np.ndarray, Geometry]:
-        """An nnU-Net model's label map at its own resolution."""
-        recipe = model.manifest.nnunet
-        assert recipe is not None
+        def decode(logits: Iterator[Tensor], grid: Geometry) -> FoundByName:
+            slabs = overlapping_slabs(logits, grid, image)
+            return self.recipe_of(model).decode(slabs, labels, image)
 
-        def gather(
-            slabs: Iterator[Tensor], grid: Geometry
-        ) -> tuple[np.ndarray, Geometry]:
-            return torch.cat(
-                [label_map(slab, recipe).cpu() for slab in slabs]
-            ).numpy(), grid
+        return self.run(model, volume, body, decode, region)
 
-        return self._run(model, volume, body, region, gather)
-
-    def find_region(
-        self, region: Region, finder: Model, volume: Volume, body: Mask
-    ) -> Box | None:
-        """As TotalSegmentator crops: the voxels nearest to the finder's labels, and a margin."""
-        classes, grid = self.classes(finder, volume, body)
-        values = [
-            value
-            for name in region.labels
-            for value in finder.manifest.label(name).classes
-        ]
-        if not (found := Mask.of(grid, np.isin(classes, values))):
-            return None
-        image = volume.geometry
-        # A voxel half-way between two of the finder's goes to the later one.
-        corners = grid.crop(found.box).corners_lps(
-            0.5
-        ) - 1e-4 * grid.directions_zyx.sum(axis=0)
-        index = image.to_index(corners)
-        margin = (
-            np.array(region.margin_mm) / image.spacing_mm.astype(np.float32)
-        ).astype(int)
-        starts = np.maximum(np.ceil(index.min(axis=0)) - margin, 0)
-        stops = np.minimum(np.floor(index.max(axis=0)) + 1 + margin, image.shape)
-        return Box.between(starts, stops)
-
-    def _run(
+    def run(
         self,
         model: Model,
         volume: Volume,
         body: Mask,
-        region: Box | None,
-        read: Callable[[Iterator[Tensor], Geometry], Result],
+        read: LogitReader[Result],
+        region: Box | None = None,
     ) -> Result:
-        """Where the GPU's memory runs out, each further try asks for less of it."""
-        if region and model.manifest.nnunet:
-            cropped = np.trunc(volume.values_zyx[region])
-            volume = replace(
-                volume, values_zyx=cropped, geometry=volume.geometry.crop(region)
-            )
-        device = self.device
-        *hopeful, last = (
-            Resources(device, device, _BATCH_VOXELS[device.type]),
-            Resources(device, device, 0),
-            Resources(device, _CPU, 0),
-            Resources(_CPU, _CPU, 0),
-        )
+        """Run a model, and return what `read` makes of its logits.
+
+        Where the GPU's memory runs out, each further try asks for less of it.
+        """
+        task = _Task(model, volume, body, region)
+        *first_choices, last_resort = _resources_to_try(self.device)
         with self._lock:
-            for resources in hopeful:
+            for resources in first_choices:
                 try:
-                    return self._try(model, volume, body, region, resources, read)
+                    return self._try(task, resources, read)
                 except torch.OutOfMemoryError:
                     _log.warning("Out of memory with %s; trying with less", resources)
+                # Only now has the exception let go of the failed try's tensors.
                 torch.cuda.empty_cache()
-            return self._try(model, volume, body, region, last, read)
+            return self._try(task, last_resort, read)
 
     def _try(
         self,
-        model: Model,
-        volume: Volume,
-        body: Mask,
-        region: Box | None,
+        task: _Task,
         resources: Resources,
-        read: Callable[[Iterator[Tensor], Geometry], Result],
+        read: LogitReader[Result],
     ) -> Result:
-        manifest, networks, device = (
-            model.manifest,
-            self.load(model),
-            resources.buffer_device,
-        )
+        """Run once, with the networks on their device for only that long."""
+        networks = self.load(task.model)
         try:
             for network in networks:
                 network.to(resources.network_device)
             with torch.inference_mode():
-                if manifest.nnunet:
-                    values, grid = prepare_nnunet(
-                        volume, manifest, manifest.nnunet, device
-                    )
-                else:
-                    values, grid = prepare_own(volume, body, manifest, device, region)
-                slabs = predict(
-                    networks,
-                    manifest,
-                    values,
-                    lambda box: _is_air(body, grid.crop(box)),
-                    resources,
-                )
-                return read(self._reporting(slabs, manifest.name, len(values)), grid)
+                return self._predict_and_read(task, networks, resources, read)
         finally:
             for network in networks:
                 network.to(_CPU)
             return_freed_memory()
 
-    def _reporting(
-        self, slabs: Iterator[Tensor], name: str, planes: int
+    def _predict_and_read(
+        self,
+        task: _Task,
+        networks: list[UNet],
+        resources: Resources,
+        read: LogitReader[Result],
+    ) -> Result:
+        recipe = self.recipe_of(task.model)
+        values_zyx, grid = recipe.prepare(
+            volume=task.volume,
+            body=task.body,
+            region=task.region,
+            device=resources.buffer_device,
+        )
+
+        def is_air(tile: Box) -> bool:
+            return not _touches_body(grid.crop(tile), task.body)
+
+        logits = predict(networks, recipe, values_zyx, is_air, resources)
+        logits = self._with_progress(logits, recipe.manifest.name, len(values_zyx))
+        return read(logits, grid)
+
+    def _with_progress(
+        self,
+        slabs: Iterator[Tensor],
+        model_name: str,
+        plane_count: int,
     ) -> Iterator[Tensor]:
-        self._report(name, done := 0)
+        """Pass the slabs on, and report the share of the planes that is done."""
+        planes_done = 0
+        self._report(model_name, 0)
         for slab in slabs:
-            self._report(name, (done := done + len(slab)) / planes)
+            planes_done += len(slab)
+            self._report(model_name, planes_done / plane_count)
             yield slab
 
 
-def _is_air(body: Mask, tile: Geometry) -> bool:
-    shared = body.box.overlap(body.geometry.box_around(tile.corners_lps(1)))
-    return not (shared and body.voxels_zyx[shared.relative_to(body.box)].any())
+def _resources_to_try(device: torch.device) -> list[Resources]:
+    """From the fastest way to run a model, to the one that needs no GPU memory."""
+    batch_voxels = _BATCH_VOXELS[device.type]
+    return [
+        Resources(device, buffer_device=device, batch_voxels=batch_voxels),
+        Resources(device, buffer_device=device, batch_voxels=0),
+        Resources(device, buffer_device=_CPU, batch_voxels=0),
+        Resources(_CPU, buffer_device=_CPU, batch_voxels=0),
+    ]
+
+
+def _touches_body(tile: Geometry, body: Mask) -> bool:
+    corners_lps = tile.corners_lps(margin_voxels=1)
+    tile_box = body.geometry.box_around(corners_lps)
+    shared = body.box.overlap(tile_box)
+    if shared is None:
+        return False
+    voxels_zyx = body.voxels_zyx[shared.relative_to(body.box)]
+    return bool(voxels_zyx.any())

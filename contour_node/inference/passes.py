@@ -1,75 +1,74 @@
-"""Running models on one volume, where one may look only at a region that another finds."""
+"""Running several models on one scan.
+
+A model may look only at a region, which another model, its finder, locates first.
+This module loads without torch, so it reaches the recipes through the engine.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from contour_node.core.box import Box
-from contour_node.core.mask import Mask, union
+from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
-from contour_node.inference.guard import Found, is_known_anatomy
+from contour_node.inference.guard import Found, FoundByName
 from contour_node.models.installed import Model, Models
 from contour_node.models.manifest import Region
-from contour_node.structures.cleaning import largest_component
 
 if TYPE_CHECKING:
     from contour_node.inference.engine import Engine
 
 
 class Passes:
-    """Remembers what was found, since a finder may serve several models, and the template too."""
+    """The runs of models over one scan.
+
+    Results are kept, since a finder may serve several models, and the template too.
+    """
 
     def __init__(
-        self, engine: Engine, models: Models, volume: Volume, body: Mask
+        self,
+        engine: Engine,
+        models: Models,
+        volume: Volume,
+        body: Mask,
     ) -> None:
-        self._engine, self._models, self._volume, self._body = (
-            engine,
-            models,
-            volume,
-            body,
-        )
-        self._found: dict[Model, dict[str, Found]] = {}
-        self._regions: dict[Region, Box | None] = {}
+        self.engine = engine
+        self.volume = volume
+        self.body = body
+        self._models = models
+        self._found_by_model: dict[Model, FoundByName] = {}
+        self._box_by_region: dict[Region, Box | None] = {}
 
-    def segment(self, model: Model, wanted: set[str]) -> dict[str, Found]:
-        """At least the labels whose names, in lower case, are wanted, and the landmarks."""
-        if model not in self._found or not wanted <= set(
-            map(str.lower, self._found[model])
-        ):
-            self._found[model] = self._segment(model, wanted)
-        return self._found[model]
+    def segment(self, model: Model, wanted: set[str]) -> FoundByName:
+        """Find at least the landmarks and the wanted labels, named in lower case."""
+        if not self._has_found(model, wanted):
+            self._found_by_model[model] = self._segment(model, wanted)
+        return self._found_by_model[model]
 
-    def _segment(self, model: Model, wanted: set[str]) -> dict[str, Found]:
-        grid, region = self._volume.geometry, model.manifest.region
+    def _has_found(self, model: Model, wanted: set[str]) -> bool:
+        if model not in self._found_by_model:
+            return False
+        names = {name.lower() for name in self._found_by_model[model]}
+        return wanted <= names
+
+    def _segment(self, model: Model, wanted: set[str]) -> FoundByName:
+        region = model.manifest.region
         if region is None:
-            return self._engine.segment(model, self._volume, self._body, wanted)
-        if region not in self._regions:
-            self._regions[region] = self._find(region)
-        if (box := self._regions[region]) is None:
-            return dict.fromkeys(model.manifest.label_names, Found(Mask.empty(grid)))
-        seen = box if region.crops == "input" else None
-        found = self._engine.segment(model, self._volume, self._body, wanted, seen)
-        if not model.manifest.nnunet:
-            return found
-        return {
-            name: Found(Mask.of(grid, f.mask.within(box), box))
-            for name, f in found.items()
-        }
+            return self.engine.segment(model, self.volume, self.body, wanted)
 
-    def _find(self, region: Region) -> Box | None:
-        grid, finder = self._volume.geometry, self._models.get(region.model)
-        if finder.manifest.nnunet:
-            return self._engine.find_region(region, finder, self._volume, self._body)
-        wanted = set(map(str.lower, region.labels))
-        found = self.segment(finder, wanted)
-        parts = union(
-            [
-                largest_component(f.mask)
-                for n, f in found.items()
-                if n.lower() in wanted
-            ],
-            grid,
-        )
-        if not (parts and is_known_anatomy(finder.manifest, found)):
-            return None
-        return grid.box_around(parts.corners_lps(region.margin_mm))
+        box = self._box_of(region)
+        if box is None:
+            nothing = Found(Mask.empty(self.volume.geometry))
+            return dict.fromkeys(model.manifest.label_names, nothing)
+
+        input_box = box if region.crops == "input" else None
+        found = self.engine.segment(model, self.volume, self.body, wanted, input_box)
+        return self.engine.recipe_of(model).keep_to_region(found, box)
+
+    def _box_of(self, region: Region) -> Box | None:
+        """Where a region lies in the scan, or None if its finder does not see it."""
+        if region not in self._box_by_region:
+            finder = self._models.get(region.model)
+            recipe = self.engine.recipe_of(finder)
+            self._box_by_region[region] = recipe.find_region(region, finder, self)
+        return self._box_by_region[region]

@@ -7,10 +7,13 @@ from contour_node.core.modality import Modality
 from contour_node.installation import BUNDLED
 from contour_node.models.manifest import Part, Region
 
+# The tool that a model's publisher runs it with, and whose results we reproduce.
 Profile = Literal["nnunet", "totalsegmentator", "cads"]
 
 
 class Published(Part):
+    """One entry of the catalogue: where to get a model, and what it must hold."""
+
     group: str = ""  # a task that its publisher runs as several networks
     dataset: str
     profile: Profile
@@ -35,13 +38,16 @@ class _Catalogue(Part):
 
 @cache
 def catalogue() -> dict[str, Published]:
-    return _Catalogue.model_validate_json(
-        (BUNDLED / "models" / "catalogue.json").read_bytes()
-    ).models
+    path = BUNDLED / "models" / "catalogue.json"
+    return _Catalogue.model_validate_json(path.read_bytes()).models
 
 
 def members(name: str) -> list[str]:
-    """The catalogue's models that a name stands for: itself, or the parts of a group."""
+    """The models that a name stands for: the one so called, or the parts of a group."""
+    if not name:
+        return []
     return [
-        own for own, entry in catalogue().items() if name and name in (own, entry.group)
+        model_name
+        for model_name, entry in catalogue().items()
+        if name in (model_name, entry.group)
     ]

@@ -1,4 +1,4 @@
-"""Models on disk: a folder each, with a manifest and its weights."""
+"""Models on disk. Each is a folder that holds a manifest and the weights."""
 
 import re
 import shlex
@@ -11,12 +11,17 @@ from pydantic import ValidationError
 
 from contour_node.errors import ContourNodeError
 from contour_node.installation import BUNDLED
-from contour_node.models.catalogue import catalogue, members
-from contour_node.models.manifest import Manifest, Provenance
+from contour_node.models.catalogue import Published, catalogue, members
+from contour_node.models.manifest import Manifest, Provenance, Region
 from contour_node.structures.aliases import usable_names
 
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.safetensors"
+
+_NAME_PATTERN = r"[a-z0-9]+([-_][a-z0-9]+)*"
+_MAX_NAME_LENGTH = 32
+_RESERVED_NAME = "image"  # in a formula, `image:` stands for image processing
+_SHOWN_DIGEST_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -28,93 +33,124 @@ class Model:
     def read(cls, folder: Path) -> "Model":
         path = folder / MANIFEST_FILE
         try:
-            return cls(folder, Manifest.model_validate_json(path.read_bytes()))
+            manifest = Manifest.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            if any(each["loc"] == ("format_version",) for each in error.errors()):
-                raise ContourNodeError(
-                    f"{path} is from a newer contour-node: upgrade."
-                ) from error
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise ContourNodeError(
-                f"{path} is damaged: {where} {first['msg']}."
-            ) from error
+            raise ContourNodeError(_why_unreadable(path, error)) from error
+        return cls(folder, manifest)
 
     def __str__(self) -> str:
         manifest = self.manifest
-        return (
-            f"{manifest.name} v{manifest.version} sha256:{manifest.weights_sha256[:16]}"
-        )
+        digest = manifest.weights_sha256[:_SHOWN_DIGEST_LENGTH]
+        return f"{manifest.name} v{manifest.version} sha256:{digest}"
 
 
 class Models:
-    """A site's own models, and behind them the bundled ones."""
+    """The models that can be run. A site's own hides a bundled one of the same name."""
 
     def __init__(self, site_folder: Path, config_file: Path | None = None) -> None:
         self.site_folder = site_folder
-        self._option = f" -c {shlex.quote(str(config_file))}" if config_file else ""
+        self._config_file = config_file
 
     def folders(self) -> dict[str, Path]:
-        return {
-            path.parent.name: path.parent
-            for root in (BUNDLED / "models", self.site_folder)
-            for path in sorted(root.glob(f"[!.]*/{MANIFEST_FILE}"))
-        }
+        """The folder of each model, by name. Hidden ones are still being filled."""
+        folders = {}
+        for root in (BUNDLED / "models", self.site_folder):
+            for manifest_path in sorted(root.glob(f"[!.]*/{MANIFEST_FILE}")):
+                folder = manifest_path.parent
+                folders[folder.name] = folder
+        return folders
 
     def get(self, name: str) -> Model:
-        if folder := self.folders().get(name):
-            return Model.read(folder)
-        raise ContourNodeError(self.advice_for([name]))
+        folder = self.folders().get(name)
+        if folder is None:
+            raise ContourNodeError(self.advice_for([name]))
+        return Model.read(folder)
 
     def advice_for(self, missing: list[str]) -> str:
-        if all(map(members, missing)):
-            return (
-                f"run `contour-node models install {' '.join(missing)}{self._option}`"
-            )
-        here = ", ".join(self.folders())
-        return f"the model {', '.join(missing)} is not installed; there is {here}"
+        """What to tell a user about models that are not installed."""
+        are_in_catalogue = all(members(name) for name in missing)
+        if are_in_catalogue:
+            return f"run `{self._install_command(missing)}`"
+        names = ", ".join(missing)
+        installed = ", ".join(self.folders())
+        return f"the model {names} is not installed; there is {installed}"
 
     def needed_by(self, names: Iterable[str]) -> list[str]:
-        """These models, and the ones that find their regions."""
-        needed, folders = list(names), self.folders()
-        for name in needed.copy():
-            about = (
-                self.get(name).manifest if name in folders else catalogue().get(name)
-            )
-            needed += [about.region.model] if about and about.region else []
-        return list(dict.fromkeys(needed))
+        """These models, and after them the ones that find their regions."""
+        names = list(names)
+        regions = [self._region_of(name) for name in names]
+        finders = [region.model for region in regions if region]
+        without_repeats = dict.fromkeys(names + finders)
+        return list(without_repeats)
 
     def describe(self, name: str) -> dict[str, Any]:
+        """The facts to show about a model that is here, or that can be installed."""
         if name in catalogue() and name not in self.folders():
-            entry = catalogue()[name]
-            labels = usable_names(entry.label_names)
-            about = {"state": "available", "modality": entry.modality, "labels": labels}
-            provenance = Provenance(
-                source=entry.url, licence=entry.licence, citation=entry.citation
-            )
-            return {"name": name} | about | provenance.model_dump()
+            return _describe_available(name, catalogue()[name])
+
         model = self.get(name)
         manifest = model.manifest
+        is_installed = model.folder.parent == self.site_folder
         return {
             "name": name,
-            "state": "installed"
-            if model.folder.parent == self.site_folder
-            else "bundled",
+            "state": "installed" if is_installed else "bundled",
             "version": manifest.version,
             "modality": manifest.modality,
             "labels": manifest.label_names,
             "weights_sha256": manifest.weights_sha256,
-        } | manifest.provenance.model_dump()
+            **manifest.provenance.model_dump(),
+        }
 
     def folder_for(self, name: str) -> Path:
         """Where a new model of this name belongs."""
-        if (
-            not re.fullmatch(r"[a-z0-9]+([-_][a-z0-9]+)*", name)
-            or len(name) > 32
-            or name == "image"
-        ):
+        if not _is_valid_name(name):
             raise ContourNodeError(
-                f"A model cannot be called {name!r}: use up to 32 lower-case letters, digits, "
-                "- and _, and not the word image."
+                f"A model cannot be called {name!r}: "
+                f"use up to {_MAX_NAME_LENGTH} lower-case letters, digits, - and _, "
+                f"and not the word {_RESERVED_NAME}."
             )
         return self.site_folder / name
+
+    def _install_command(self, names: list[str]) -> str:
+        command = "contour-node models install " + " ".join(names)
+        if self._config_file:
+            command += " -c " + shlex.quote(str(self._config_file))
+        return command
+
+    def _region_of(self, name: str) -> Region | None:
+        if name in self.folders():
+            return self.get(name).manifest.region
+        if name in catalogue():
+            return catalogue()[name].region
+        return None
+
+
+def _why_unreadable(path: Path, error: ValidationError) -> str:
+    problems = error.errors()
+    fields = [problem["loc"] for problem in problems]
+    if ("format_version",) in fields:
+        return f"{path} is from a newer contour-node: upgrade."
+    first = problems[0]
+    field = ".".join(str(part) for part in first["loc"])
+    return f"{path} is damaged: {field} {first['msg']}."
+
+
+def _describe_available(name: str, entry: Published) -> dict[str, Any]:
+    provenance = Provenance(
+        source=entry.url,
+        licence=entry.licence,
+        citation=entry.citation,
+    )
+    return {
+        "name": name,
+        "state": "available",
+        "modality": entry.modality,
+        "labels": usable_names(entry.label_names),
+        **provenance.model_dump(),
+    }
+
+
+def _is_valid_name(name: str) -> bool:
+    if name == _RESERVED_NAME or len(name) > _MAX_NAME_LENGTH:
+        return False
+    return re.fullmatch(_NAME_PATTERN, name) is not None

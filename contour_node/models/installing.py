@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 from rich.progress import wrap_file
 
@@ -24,36 +25,37 @@ from contour_node.models.nnunet.plans import ImportOptions
 from contour_node.models.weights import save_model
 from contour_node.structures.aliases import standard_name, usable_names
 
-MAX_BYTES = 8 * 2**30  # downloaded, and unpacked
+_MAX_GIB = 8
+MAX_BYTES = _MAX_GIB * 2**30  # of a download, and of what is unpacked from it
+_CHUNK_BYTES = 2**20
+_TIMEOUT_SECONDS = 60
+_NEEDED_FILES = ("plans.json", "dataset.json", *CHECKPOINTS)
 
 
 def file_name(entry: Published) -> str:
-    return entry.url.rpartition("/")[2]
+    """The name of the publisher's zip file."""
+    return entry.url.split("/")[-1]
 
 
 def install(models: Models, name: str, entry: Published, source: Path | str) -> Model:
-    """`source` is a zip file, or an address to download it from."""
+    """Install from `source`: a zip file, or an address to download it from."""
     folder = models.folder_for(name)
     models.site_folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=models.site_folder, prefix=".") as temporary:
         scratch = Path(temporary)
-        archive = (
-            source
-            if isinstance(source, Path)
-            else _download(source, scratch / file_name(entry))
-        )
-        digest = _checked_digest(archive, entry.zip_sha256)
-        _unpack(archive, scratch / "unpacked")
-        results = find_results(scratch / "unpacked", f"__{entry.configuration}")
-        _checked_digest(
-            checkpoint_files(results, entry.profile)[0], entry.checkpoint_sha256
-        )
-        manifest, folds = convert(
-            results, ImportOptions(name, entry.profile, modality=entry.modality)
-        )
+        if isinstance(source, Path):
+            archive = source
+        else:
+            archive = scratch / file_name(entry)
+            _download(source, archive)
+        zip_sha256 = _checked_digest(archive, entry.zip_sha256)
+        results = _checked_results(archive, scratch / "unpacked", entry)
+        options = ImportOptions(name, entry.profile, modality=entry.modality)
+        manifest, folds = convert(results, options)
+
     provenance = Provenance(
         source=entry.url,
-        source_sha256=digest,
+        source_sha256=zip_sha256,
         licence=entry.licence,
         citation=entry.citation,
     )
@@ -65,33 +67,48 @@ def install(models: Models, name: str, entry: Published, source: Path | str) -> 
     return save_model(folder, manifest.model_copy(update=changes), folds)
 
 
-def _download(url: str, target: Path) -> Path:
+def _download(url: str, target: Path) -> None:
     try:
         with (
-            urllib.request.urlopen(url, timeout=60) as response,
+            urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
             target.open("wb") as file,
         ):
-            size = int(response.headers.get("Content-Length") or MAX_BYTES)
-            with wrap_file(response, size, description=target.name) as stream:
-                while (chunk := stream.read(2**20)) and max(
-                    size, file.tell()
-                ) <= MAX_BYTES:
-                    file.write(chunk)
+            stated_bytes = int(response.headers.get("Content-Length") or MAX_BYTES)
+            with wrap_file(response, stated_bytes, description=target.name) as stream:
+                _copy_within_limit(stream, file, stated_bytes)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise ContourNodeError(
-            f"Cannot download {url} ({error}). Fetch it on another machine, and give --zip."
+            f"Cannot download {url} ({error}). "
+            "Fetch it on another machine, and give --zip."
         ) from error
-    return target
 
 
-def _checked_digest(path: Path, expected: str) -> str:
+def _copy_within_limit(stream: BinaryIO, file: BinaryIO, stated_bytes: int) -> None:
+    """A download that is too large is left unfinished, and then fails its checks."""
+    while chunk := stream.read(_CHUNK_BYTES):
+        if stated_bytes > MAX_BYTES or file.tell() > MAX_BYTES:
+            return
+        file.write(chunk)
+
+
+def _checked_digest(path: Path, published_sha256: str) -> str:
+    """A file's SHA-256. It must equal the published one, where that is known."""
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if expected and digest != expected:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    if published_sha256 and sha256 != published_sha256:
         raise ContourNodeError(
-            f"{path.name} has SHA-256 {digest}, not the published {expected}."
+            f"{path.name} has SHA-256 {sha256}, not the published {published_sha256}."
         )
-    return digest
+    return sha256
+
+
+def _checked_results(archive: Path, folder: Path, entry: Published) -> Path:
+    """Unpack into a folder, and return the nnU-Net results folder within it."""
+    _unpack(archive, folder)
+    results = find_results(folder, f"__{entry.configuration}")
+    checkpoints = checkpoint_files(results, entry.profile)
+    _checked_digest(checkpoints[0], entry.checkpoint_sha256)
+    return results
 
 
 def _unpack(archive: Path, target: Path) -> None:
@@ -100,12 +117,12 @@ def _unpack(archive: Path, target: Path) -> None:
             needed = [
                 member
                 for member in zipped.infolist()
-                if PurePosixPath(member.filename).name
-                in ("plans.json", "dataset.json", *CHECKPOINTS)
+                if PurePosixPath(member.filename).name in _NEEDED_FILES
             ]
-            if sum(member.file_size for member in needed) > MAX_BYTES:
+            unpacked_bytes = sum(member.file_size for member in needed)
+            if unpacked_bytes > MAX_BYTES:
                 raise ContourNodeError(
-                    f"{archive.name} unpacks to more than {MAX_BYTES >> 30} GiB."
+                    f"{archive.name} unpacks to more than {_MAX_GIB} GiB."
                 )
             zipped.extractall(target, needed)
     except (zipfile.BadZipFile, zlib.error) as error:
@@ -115,16 +132,22 @@ def _unpack(archive: Path, target: Path) -> None:
 
 
 def _checked_labels(manifest: Manifest, entry: Published) -> tuple[Label, ...]:
-    """Templates rely on the catalogue's names, so the model's own must say the same."""
-    own = {label.classes: label.published_name for label in manifest.labels}
+    """The catalogue's labels. Templates rely on them, so the model's own must agree."""
+    name_by_classes = {label.classes: label.published_name for label in manifest.labels}
+    our_names = usable_names(entry.label_names)
     labels = []
-    names = zip(usable_names(entry.label_names), entry.label_names, strict=True)
-    for value, (ours, expected) in enumerate(names, 1):
-        found = own.get((value,), "missing")
-        if found.lower() != expected.lower() and standard_name(found) != ours:
+    for index, expected in enumerate(entry.label_names):
+        our_name = our_names[index]
+        class_value = index + 1  # 0 is the background
+        classes = (class_value,)
+        actual = name_by_classes.get(classes, "missing")
+
+        is_spelt_alike = actual.lower() == expected.lower()
+        if not is_spelt_alike and standard_name(actual) != our_name:
             raise ContourNodeError(
-                f"Class {value} of {entry.dataset} should be {expected}, "
-                f"but in its dataset.json it is {found}: this is not the model that we know."
+                f"Class {class_value} of {entry.dataset} should be {expected}, "
+                f"but in its dataset.json it is {actual}: "
+                "this is not the model that we know."
             )
-        labels.append(Label(name=ours, published_name=found, classes=(value,)))
+        labels.append(Label(name=our_name, published_name=actual, classes=classes))
     return tuple(labels)

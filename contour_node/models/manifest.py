@@ -1,6 +1,7 @@
-"""What the engine must know to run a model.
+"""The manifest: what the engine must know to run a model. It is stored as JSON.
 
-Triples follow the network's array axes. For our own models those run superior, posterior, left.
+Triples follow the network's array axes. For our own models, those run towards the
+superior, the posterior and the left.
 """
 
 from typing import Literal
@@ -11,24 +12,27 @@ from contour_node.core.modality import Modality
 
 Ints = tuple[int, int, int]
 Millimetres = tuple[float, float, float]
+Zoom = Literal["none", "linear", "cubic"]
 
 
 class Part(BaseModel):
+    """A part of a JSON file. It cannot be changed, and refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Stage(Part):
     """One resolution level of a U-Net."""
 
-    width: int
+    width: int  # the number of features of each voxel
     stride: Ints
     kernel: Ints = (3, 3, 3)
-    encoder_depth: int = 2  # convolutions, or residual blocks
+    encoder_depth: int = 2  # the number of convolutions, or of residual blocks
     decoder_depth: int = 1
 
 
 class Window(Part):
-    """Values are clipped, then standardised."""
+    """Values are clipped to `low` and `high`, then standardised by `mean` and `std`."""
 
     low: float
     high: float
@@ -37,14 +41,17 @@ class Window(Part):
 
 
 class Label(Part):
+    """One structure that a model finds."""
+
     name: str
     published_name: str = ""
-    classes: tuple[
-        int, ...
-    ] = ()  # the values of an nnU-Net label map that it is made of
+    # The values of an nnU-Net label map that the structure is made of.
+    classes: tuple[int, ...] = ()
     volume_range_cc: tuple[float, float] | None = None
-    low_confidence: float | None = None  # below this, the planner is told
-    landmark_confidence: float | None = None  # from this, it vouches for the anatomy
+    # Below this confidence, the planner is told.
+    low_confidence: float | None = None
+    # From this confidence on, the structure vouches for the anatomy in the scan.
+    landmark_confidence: float | None = None
 
 
 class Region(Part):
@@ -56,25 +63,23 @@ class Region(Part):
     crops: Literal["input", "output"] = "input"
 
 
-class NnUNetRecipe(Part):
-    """How a published model's own tool prepares an image, and reads the network's outputs."""
+class NnUNetSettings(Part):
+    """How a published model's tool prepares a scan, and reads the network's outputs."""
 
-    orientation: (
-        str  # where the x, y and z axes of its training files point, such as RAS
-    )
+    # Where the x, y and z axes of its training files point, such as RAS.
+    orientation: str
     transpose: Ints = (0, 1, 2)
-    # Done before nnU-Net's own steps: to the model's spacing, with the corner voxels kept in
-    # place, and truncated to integers.
-    zoom: Literal["none", "linear", "cubic"] = "none"
+    # Before nnU-Net's own steps, the scan may be zoomed to the model's spacing, with
+    # the corner voxels kept in place, and truncated to integers.
+    zoom: Zoom = "none"
     normalisation: Window | Literal["z-score", "masked z-score", "none", "0 to 1"]
-    order: int = 3
-    order_z: int = 0
-    separate_z: bool | None = None
+    order: int = 3  # of the splines that resize the scan
+    order_z: int = 0  # across thick slices, where those are resized one by one
+    separate_z: bool | None = None  # whether they are; with None, the spacing decides
     is_2d: bool = False
     outputs: int
-    region_classes: tuple[
-        int, ...
-    ] = ()  # the class that each output paints; else, the argmax
+    # The class that each output paints. Without these, the highest output wins.
+    region_classes: tuple[int, ...] = ()
 
 
 class Provenance(Part):
@@ -85,6 +90,8 @@ class Provenance(Part):
 
 
 class Manifest(Part):
+    """Everything about a model but its weights."""
+
     format_version: Literal[1] = 1
     name: str
     version: str
@@ -92,20 +99,24 @@ class Manifest(Part):
     provenance: Provenance = Provenance()
     modality: Modality
     labels: tuple[Label, ...]
-    max_spacing_mm: Millimetres  # coarser images are held; superior, posterior, left
+    # Coarser scans are held. For any model, the order is superior, posterior, left.
+    max_spacing_mm: Millimetres
 
+    # What the network is shown.
     spacing_mm: Millimetres
-    resolution_mm: Millimetres = (0, 0, 0)  # finer images are smoothed to this
-    windows: tuple[Window, ...] = ()  # an input channel each
-    nnunet: NnUNetRecipe | None = None
+    resolution_mm: Millimetres = (0, 0, 0)  # finer scans are smoothed to this
+    windows: tuple[Window, ...] = ()  # each makes one input channel
+    nnunet: NnUNetSettings | None = None
     region: Region | None = None
 
+    # How the network is built.
     stages: tuple[Stage, ...]
     norm: Literal["batch", "instance"] = "batch"
     is_residual: bool = False
     negative_slope: float = 0.01
     folds: int = 1
 
+    # How it is run over a scan.
     patch: Ints
     tile_step: float = 0.5  # as a share of the patch
     mirror_axes: tuple[int, ...] = ()
@@ -116,13 +127,22 @@ class Manifest(Part):
 
     @property
     def landmarks(self) -> list[Label]:
+        """The labels that show whether a scan has the anatomy that the model knows."""
         return [label for label in self.labels if label.landmark_confidence is not None]
 
     @property
+    def feature_count(self) -> int:
+        """The number of features of each voxel that reach the network's last layer."""
+        return self.stages[0].width
+
+    @property
     def outputs(self) -> int:
-        return self.nnunet.outputs if self.nnunet else len(self.labels)
+        """The number of logits that the network gives for each voxel."""
+        if self.nnunet:
+            return self.nnunet.outputs
+        return len(self.labels)
 
     def label(self, name: str) -> Label:
-        return next(
-            label for label in self.labels if label.name.lower() == name.lower()
-        )
+        """The label of this name, in upper or lower case."""
+        wanted = name.lower()
+        return next(label for label in self.labels if label.name.lower() == wanted)

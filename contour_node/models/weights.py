@@ -1,4 +1,7 @@
-"""A model's weights on disk. Nothing here unpickles."""
+"""A model's weights on disk. Nothing here unpickles, so a model cannot run code.
+
+One file holds all folds. Each tensor's name starts with its fold's number and a dot.
+"""
 
 import hashlib
 from pathlib import Path
@@ -11,52 +14,61 @@ from contour_node.models.installed import MANIFEST_FILE, WEIGHTS_FILE, Model
 from contour_node.models.manifest import Manifest
 from contour_node.models.network import UNet
 
+Weights = dict[str, Tensor]  # of one network, by their names in its state dict
 
-def save_model(
-    folder: Path, manifest: Manifest, folds: list[dict[str, Tensor]]
-) -> Model:
-    """The manifest comes last, so a model that is half written is never taken for installed."""
-    tensors = {
-        f"{n}.{name}": w.contiguous().cpu()
-        for n, own in enumerate(folds)
-        for name, w in own.items()
+
+def save_model(folder: Path, manifest: Manifest, folds: list[Weights]) -> Model:
+    content = safetensors.torch.save(_joined(folds))
+    changes = {
+        "weights_sha256": hashlib.sha256(content).hexdigest(),
+        "folds": len(folds),
     }
-    content = safetensors.torch.save(tensors)
-    digest = hashlib.sha256(content).hexdigest()
-    manifest = manifest.model_copy(
-        update={"weights_sha256": digest, "folds": len(folds)}
-    )
+    manifest = manifest.model_copy(update=changes)
+
+    # The manifest comes last, so that a half-written model is not taken for installed.
+    manifest_path = folder / MANIFEST_FILE
+    weights_path = folder / WEIGHTS_FILE
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / MANIFEST_FILE).unlink(missing_ok=True)
-    (folder / WEIGHTS_FILE).write_bytes(content)
-    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1) + "\n")
+    manifest_path.unlink(missing_ok=True)
+    weights_path.write_bytes(content)
+    manifest_path.write_text(manifest.model_dump_json(indent=1) + "\n")
     return Model(folder, manifest)
 
 
 def load_networks(model: Model) -> list[UNet]:
-    """One for each fold."""
+    """Build one network for each of a model's folds."""
+    manifest = model.manifest
     path = model.folder / WEIGHTS_FILE
     content = path.read_bytes()
-    if hashlib.sha256(content).hexdigest() != model.manifest.weights_sha256:
+    if hashlib.sha256(content).hexdigest() != manifest.weights_sha256:
         raise ContourNodeError(
             f"{path} does not match its manifest's hash: install it again."
         )
+
     tensors = safetensors.torch.load(content)
-    return [
-        network_from(
-            model.manifest,
-            {
-                k.removeprefix(f"{n}."): w
-                for k, w in tensors.items()
-                if k.startswith(f"{n}.")
-            },
-        )
-        for n in range(model.manifest.folds)
-    ]
+    folds = [_weights_of_fold(tensors, fold) for fold in range(manifest.folds)]
+    return [network_from(manifest, weights) for weights in folds]
 
 
-def network_from(manifest: Manifest, weights: dict[str, Tensor]) -> UNet:
-    """Raises RuntimeError unless the weights fit exactly."""
+def network_from(manifest: Manifest, weights: Weights) -> UNet:
+    """Build a network to run. Raises RuntimeError unless the weights fit exactly."""
     network = UNet(manifest)
     network.load_state_dict(weights)
     return network.eval()
+
+
+def _joined(folds: list[Weights]) -> dict[str, Tensor]:
+    tensors = {}
+    for fold, weights in enumerate(folds):
+        for name, tensor in weights.items():
+            tensors[f"{fold}.{name}"] = tensor.contiguous().cpu()
+    return tensors
+
+
+def _weights_of_fold(tensors: dict[str, Tensor], fold: int) -> Weights:
+    prefix = f"{fold}."
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix)
+    }

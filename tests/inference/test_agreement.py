@@ -11,17 +11,18 @@ from scipy import ndimage
 from contour_node.anatomy.body import find_body
 from contour_node.core.mask import Mask
 from contour_node.evaluation.metrics import dice
-from contour_node.inference import tiling
-from contour_node.inference.decoding import label_map
+from contour_node.inference import blending, tiling
 from contour_node.inference.engine import Engine
-from contour_node.inference.nnunet_preparation import _zoom_cubic, _zoom_linear
+from contour_node.inference.recipes.nnunet_resizing import zoom_cubic, zoom_linear
 from contour_node.inference.resampling import resample
 from contour_node.models import winograd
-from contour_node.models.network import InstanceNorm, UNet
+from contour_node.models.instance_norm import InstanceNorm
+from contour_node.models.network import UNet
 from tests.support.imported import (
     RECORDED,
     agreement,
     import_results,
+    label_map,
     our_classes,
     recorded_results,
 )
@@ -89,16 +90,16 @@ def test_the_blending_for_large_scans_differs_only_in_near_ties(
 def test_the_way_back_equals_interpolating_every_logit_everywhere(
     engine, case, name, monkeypatch
 ):
-    monkeypatch.setattr(tiling, "_SLAB_VALUES", 1)
+    monkeypatch.setattr(blending, "_SLAB_VALUES", 1)
     volume, (model,), _ = case(name)
-    recipe, body = model.manifest.nnunet, find_body(volume)
-    logits, own = engine._run(
-        model, volume, body, None, lambda slabs, g: (torch.cat(list(slabs)), g)
+    recipe, body = engine.recipe_of(model), find_body(volume)
+    logits, own = engine.run(
+        model, volume, body, lambda slabs, g: (torch.cat(list(slabs)), g)
     )
     fine = [
         resample(each.float(), own, volume.geometry, -1) for each in logits.unbind(-1)
     ]
-    classes = label_map(torch.stack(fine, -1), recipe).numpy()
+    classes = recipe.classes_of(torch.stack(fine, -1)).numpy()
     covered = resample(torch.ones(own.shape), own, volume.geometry, 0).numpy() > 0
     found = all_masks(engine, model, volume)
     for label in model.manifest.labels:
@@ -141,10 +142,10 @@ def test_tiles_of_air_are_skipped_and_the_body_is_unchanged(case, monkeypatch):
     monkeypatch.setattr(UNet, "features", by_threshold)
     head.weight.data.zero_()[1] = 1
     head.bias.data.zero_()
-    skipping, _ = engine.classes(model, volume, body)
+    skipping, _ = label_map(engine, model, volume, body)
     tiles_run = sum(calls)
-    everything, _ = engine.classes(
-        model, volume, Mask.of(volume.geometry, volume.values_zyx > -2000)
+    everything, _ = label_map(
+        engine, model, volume, Mask.of(volume.geometry, volume.values_zyx > -2000)
     )
     assert tiles_run < (sum(calls) - tiles_run) / 2
     assert agreement(skipping, everything) == 1
@@ -173,12 +174,11 @@ def test_zooms_equal_scipys():
     factors = np.divide(shape, values.shape)[::-1]
     linear = ndimage.zoom(values.T.astype(float), factors, order=1, mode="nearest").T
     assert np.array_equal(
-        _zoom_linear(torch.from_numpy(values), shape), np.trunc(linear)
+        zoom_linear(torch.from_numpy(values), shape), np.trunc(linear)
     )
     cubic = ndimage.zoom(values.T.astype(float), factors, order=3).T
     assert (
-        np.abs(_zoom_cubic(torch.from_numpy(values), shape).numpy() - cubic).max()
-        < 1.01
+        np.abs(zoom_cubic(torch.from_numpy(values), shape).numpy() - cubic).max() < 1.01
     )
 
 

@@ -29,7 +29,12 @@ from contour_node.models.weights import load_networks
 from contour_node.pipeline import Pipeline
 from contour_node.structures.aliases import usable_names
 from contour_node.structures.names import require_valid_name, side_of
-from tests.support.imported import import_results, recorded_results
+from tests.support.imported import (
+    find_region,
+    import_results,
+    label_map,
+    recorded_results,
+)
 from tests.support.phantoms import textured
 from tests.support.scans import ARCHIVES
 from tests.support.tools import contour_node
@@ -275,11 +280,11 @@ def test_a_model_that_crops_needs_its_finder_and_stays_within_its_region(tmp_pat
         HoldError, match="None of the structures"
     ):  # this finder sees no skull
         pipeline.contour(case, template)
-    classes, _ = pipeline.engine.classes(finder, volume, body := find_body(volume))
+    classes, _ = label_map(pipeline.engine, finder, volume, body := find_body(volume))
     values, counts = np.unique(classes[classes > 0], return_counts=True)
     seen = finder.manifest.label_names[values[counts.argmin()] - 1]
     region = Region(model="total-6mm", labels=[seen], margin_mm=(0, 2, 2))
-    box = pipeline.engine.find_region(region, finder, volume, body)
+    box = find_region(pipeline.engine, region, finder, volume, body)
     for crops in ("input", "output"):
         change(
             glands.folder / "manifest.json",

@@ -1,8 +1,10 @@
-"""Our label maps at model resolution, for comparing with the peers'."""
+"""Our label maps at a model's resolution, for comparing with the peers'."""
 
 import numpy as np
 
 from contour_node.anatomy.body import find_body
+from contour_node.inference.passes import Passes
+from contour_node.models.installed import Models
 from contour_node.models.nnunet.importing import convert
 from contour_node.models.nnunet.plans import ImportOptions
 from contour_node.models.weights import save_model
@@ -11,41 +13,62 @@ from tests.support.scans import ROOT
 RECORDED = ROOT / "tests" / "inference" / "recorded"
 
 
+def recorded_results(name):
+    plans = next(RECORDED.glob(f"**/{name}*/*/plans.json"))
+    return plans.parent
+
+
 def import_results(results, target, profile):
-    is_recorded = "WithReorient" in (results / "plans.json").read_text()
-    options = ImportOptions(target.name, profile, None if is_recorded else "LPS")
-    return save_model(target, *convert(results, options))
+    knows_orientation = "WithReorient" in (results / "plans.json").read_text()
+    orientation = None if knows_orientation else "LPS"
+    manifest, folds = convert(results, ImportOptions(target.name, profile, orientation))
+    return save_model(target, manifest, folds)
+
+
+def label_map(engine, model, volume, body, region=None):
+    """An nnU-Net model's classes at its own resolution, and their grid."""
+    read = engine.recipe_of(model).read_label_map
+    return engine.run(model, volume, body, read, region)
+
+
+def find_region(engine, region, finder, volume, body):
+    passes = Passes(engine, Models(finder.folder.parent), volume, body)
+    return engine.recipe_of(finder).find_region(region, finder, passes)
 
 
 def our_classes(engine, volume, models):
-    """Several models are the parts of one task, or a region's finder and then its user."""
-    body, region = find_body(volume), None
-    if wanted := models[-1].manifest.region:
+    """One label map from the parts of a task, or from a finder and then its user."""
+    body = find_body(volume)
+    region_box = None
+    region = models[-1].manifest.region
+    if region:
         finder, *models = models
-        region = engine.find_region(wanted, finder, volume, body)
-    merged, offset = 0, 0
+        region_box = find_region(engine, region, finder, volume, body)
+
+    merged = 0
+    earlier_classes = 0
     for model in models:
-        classes, grid = engine.classes(model, volume, body, region)
-        if (
-            model.manifest.nnunet.zoom != "none"
-        ):  # TotalSegmentator puts the zero border back
-            corners = grid.to_index(
-                volume.geometry.crop(region or volume.geometry.whole).corners_lps()
-            )
-            widths = [-corners.min(axis=0), corners.max(axis=0) + 1 - grid.shape]
-            classes = np.pad(classes, np.rint(widths).astype(int).T)
-        merged = np.where(classes > 0, classes + offset, merged)
-        offset += len(model.manifest.labels)
+        classes, grid = label_map(engine, model, volume, body, region_box)
+        if model.manifest.nnunet.zoom != "none":
+            shown = volume.geometry.crop(region_box or volume.geometry.whole)
+            classes = _with_zero_border(classes, grid, shown)
+        merged = np.where(classes > 0, classes + earlier_classes, merged)
+        earlier_classes += len(model.manifest.labels)
     return merged
 
 
 def agreement(ours, theirs):
-    """The share of the voxels that either labels on which both agree."""
+    """Of the voxels that either label map labels, the share on which both agree."""
     assert ours.shape == theirs.shape, (ours.shape, theirs.shape)
     foreground = (ours > 0) | (theirs > 0)
     assert foreground.sum() > 1000
     return (ours == theirs)[foreground].mean()
 
 
-def recorded_results(name):
-    return next(RECORDED.glob(f"**/{name}*/*/plans.json")).parent
+def _with_zero_border(classes, grid, shown):
+    """Put back the border of zeros that nnU-Net cuts off, as TotalSegmentator does."""
+    corners = grid.to_index(shown.corners_lps())
+    before = -corners.min(axis=0)
+    after = corners.max(axis=0) + 1 - grid.shape
+    widths = np.rint([before, after]).astype(int)
+    return np.pad(classes, widths.T)

@@ -8,26 +8,30 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from contour_node.errors import ContourNodeError
 from contour_node.models.catalogue import Profile, catalogue
 from contour_node.models.manifest import Manifest
 from contour_node.models.nnunet.plans import ImportOptions, manifest_from
-from contour_node.models.weights import network_from
+from contour_node.models.weights import Weights, network_from
 
-CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_best.pth")
+CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_best.pth")  # the first is preferred
 
-_SCALAR = np.float64().__reduce__()[0]
-# Beside tensors, a checkpoint holds the numpy numbers of its training log.
+Checkpoint = dict[str, Any]
+
+# Beside tensors, a checkpoint holds the numpy numbers of its training log. They are
+# unpickled by this function, which numpy 2 moved to another module.
+_UNPICKLE_NUMBER = np.float64().__reduce__()[0]
+_NUMBER_CODES = ("f2", "f4", "f8", "i4", "i8", "?")
+_NUMBER_TYPES = [type(np.dtype(code)) for code in _NUMBER_CODES]
 _SAFE_TYPES: list[Any] = [
-    (_SCALAR, "numpy._core.multiarray.scalar"),
-    (_SCALAR, "numpy.core.multiarray.scalar"),
+    (_UNPICKLE_NUMBER, "numpy._core.multiarray.scalar"),
+    (_UNPICKLE_NUMBER, "numpy.core.multiarray.scalar"),
     np.dtype,
-    *(type(np.dtype(code)) for code in ("f2", "f4", "f8", "i4", "i8", "?")),
+    *_NUMBER_TYPES,
 ]
-# Second names for the same tensors, and biases that instance normalisation takes away again.
-_REDUNDANT = re.compile(r"all_modules\.|^decoder\.encoder\.|\.conv\.bias$")
+
+# These turn nnU-Net's names of tensors into ours, when applied in this order.
 _RENAMES = (
     (r"^(module|_orig_mod)\.", ""),
     (r"^encoder\.stem\.convs\.0", "stem"),
@@ -38,104 +42,150 @@ _RENAMES = (
     (r"^decoder\.stages\.(\d+)\.convs", r"decoder.\1"),
     (r"^decoder\.transpconvs", "upsample"),
 )
+# Tensors that still match one of these after the renaming are left out.
+_UNNEEDED = (
+    r"all_modules\.",  # a second name for the same tensor
+    r"^decoder\.encoder\.",  # likewise
+    r"\.conv\.bias$",  # the instance normalisation takes it away again
+    r"seg_layers",  # the heads of the coarser stages serve only in training
+)
+_MAX_DETAIL_LENGTH = 300  # of torch's account of weights that do not fit
 
 
 def find_results(folder: Path, configuration: str = "") -> Path:
     """The folder with plans.json and the folds in it, at or below the one given."""
-    found = [
-        plans.parent
-        for plans in sorted(folder.rglob("plans.json"))
-        if plans.parent.name.endswith(configuration)
-        and any(plans.parent.glob("fold_*"))
+    candidates = [plans.parent for plans in sorted(folder.rglob("plans.json"))]
+    matches = [
+        candidate
+        for candidate in candidates
+        if candidate.name.endswith(configuration) and any(candidate.glob("fold_*"))
     ]
-    if len(found) != 1:
-        listing = "".join(f"\n  {each}" for each in found)
-        problem = (
-            f"several; name one:{listing}"
-            if found
-            else "none (plans.json beside fold_*)."
-        )
-        raise ContourNodeError(
-            f"Looking for nnU-Net v2 results in {folder}, there are {problem}"
-        )
-    return found[0]
+    if len(matches) == 1:
+        return matches[0]
+
+    if matches:
+        listing = "".join(f"\n  {match}" for match in matches)
+        problem = f"several; name one:{listing}"
+    else:
+        problem = "none (plans.json beside fold_*)."
+    raise ContourNodeError(
+        f"Looking for nnU-Net v2 results in {folder}, there are {problem}"
+    )
 
 
 def checkpoint_files(results: Path, profile: Profile) -> list[Path]:
-    """The folds that the model's own tool would use."""
-    numbered = sorted(
-        results.glob("fold_0" if profile == "totalsegmentator" else "fold_[0-9]*")
-    )
-    for folds in (numbered, [results / "fold_all"])[:: -1 if profile == "cads" else 1]:
+    """The checkpoints of the folds that the model's own tool would use."""
+    for folds in _folds_by_preference(results, profile):
         for name in CHECKPOINTS:
-            if files := [fold / name for fold in folds if (fold / name).is_file()]:
+            paths = [fold / name for fold in folds]
+            files = [path for path in paths if path.is_file()]
+            if files:
                 return files
-    raise ContourNodeError(f"No fold in {results} has a {' or '.join(CHECKPOINTS)}.")
+    names = " or ".join(CHECKPOINTS)
+    raise ContourNodeError(f"No fold in {results} has a {names}.")
 
 
-def convert(
-    results: Path, options: ImportOptions
-) -> tuple[Manifest, list[dict[str, Tensor]]]:
-    checkpoints = [
-        _read_checkpoint(path) for path in checkpoint_files(results, options.profile)
-    ]
+def convert(results: Path, options: ImportOptions) -> tuple[Manifest, list[Weights]]:
+    """Read a results folder, and return the manifest and the weights of each fold."""
+    paths = checkpoint_files(results, options.profile)
+    checkpoints = [_read_checkpoint(path) for path in paths]
+    first = checkpoints[0]
     try:
-        plans, dataset = (
-            json.loads((results / name).read_bytes())
-            for name in ("plans.json", "dataset.json")
+        plans = _read_json(results / "plans.json")
+        manifest = manifest_from(
+            plans=plans,
+            dataset=_read_json(results / "dataset.json"),
+            configuration=first["init_args"]["configuration"],
+            mirror_axes=tuple(first.get("inference_allowed_mirroring_axes") or ()),
+            options=options,
         )
-        configuration = checkpoints[0]["init_args"]["configuration"]
-        mirror_axes = tuple(
-            checkpoints[0].get("inference_allowed_mirroring_axes") or ()
-        )
-        manifest = manifest_from(plans, dataset, configuration, mirror_axes, options)
-        folds = [_renamed(each["network_weights"], manifest) for each in checkpoints]
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
-        problem = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ContourNodeError(
-            f"{results} is not as nnU-Net v2 writes it: {problem}"
-        ) from error
+        folds = [_our_weights(checkpoint, manifest) for checkpoint in checkpoints]
+    except KeyError as error:
+        raise _malformed(results, f"{error} is missing") from error
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        raise _malformed(results, str(error)) from error
+
     for weights in folds:
-        try:
-            network_from(manifest, weights)
-        except RuntimeError as error:
-            raise ContourNodeError(
-                f"The weights do not fit the plans; {checkpoints[0].get('trainer_name')} "
-                f"may build a network of its own. {' '.join(str(error).split())[:300]}"
-            ) from error
-    for entry in catalogue().values():
-        if (entry.dataset, entry.profile) == (plans["dataset_name"], options.profile):
-            manifest = manifest.model_copy(update={"region": entry.region})
+        _require_fit(manifest, weights, trainer=first.get("trainer_name"))
+    manifest = _with_known_region(manifest, plans["dataset_name"], options.profile)
     return manifest, folds
 
 
-def _read_checkpoint(path: Path) -> dict[str, Any]:
+def _folds_by_preference(results: Path, profile: Profile) -> list[list[Path]]:
+    """The sets of fold folders that a tool can use, with its first choice first."""
+    pattern = "fold_0" if profile == "totalsegmentator" else "fold_[0-9]*"
+    numbered = sorted(results.glob(pattern))
+    trained_on_all = [results / "fold_all"]
+    if profile == "cads":
+        return [trained_on_all, numbered]
+    return [numbered, trained_on_all]
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def _malformed(results: Path, problem: str) -> ContourNodeError:
+    return ContourNodeError(f"{results} is not as nnU-Net v2 writes it: {problem}")
+
+
+def _read_checkpoint(path: Path) -> Checkpoint:
+    """Load plain data only, since a pickle could otherwise run any code."""
     try:
         with torch.serialization.safe_globals(_SAFE_TYPES):
-            checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+            checkpoint: Checkpoint = torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        named = re.search(r"GLOBAL (\S+)", str(error))
-        what = named[1] if named else "something"
+        refused_name = re.search(r"GLOBAL (\S+)", str(error))
+        what = refused_name[1] if refused_name else "something"
         raise ContourNodeError(
             f"{path} holds {what} that is not plain data, so it is refused."
         ) from error
     except (RuntimeError, EOFError) as error:
         raise ContourNodeError(f"{path} is damaged or cut short.") from error
-    checkpoint.pop("optimizer_state", None)
+    checkpoint.pop("optimizer_state", None)  # it is large, and serves only in training
     return checkpoint
 
 
-def _renamed(theirs: dict[str, Tensor], manifest: Manifest) -> dict[str, Tensor]:
-    ours = {}
-    for name, tensor in theirs.items():
-        for pattern, replacement in (
-            *_RENAMES,
-            (rf"^decoder\.seg_layers\.{len(manifest.stages) - 2}\.", "head."),
-        ):
-            name = re.sub(pattern, replacement, name)  # noqa: PLW2901
-        # The other seg_layers serve only in training.
-        if not _REDUNDANT.search(name) and "seg_layers" not in name:
-            ours[name] = tensor.unsqueeze(2) if tensor.ndim == 4 else tensor
-    for level, stage in enumerate(reversed(manifest.stages[:-1])):
-        ours.setdefault(f"upsample.{level}.bias", torch.zeros(stage.width))
-    return ours
+def _our_weights(checkpoint: Checkpoint, manifest: Manifest) -> Weights:
+    """A checkpoint's tensors, under the names and in the shapes of our `UNet`."""
+    weights = {}
+    for their_name, tensor in checkpoint["network_weights"].items():
+        name = _our_name(their_name, manifest)
+        if any(re.search(pattern, name) for pattern in _UNNEEDED):
+            continue
+        is_2d_kernel = tensor.ndim == 4
+        weights[name] = tensor.unsqueeze(2) if is_2d_kernel else tensor
+
+    # Our upsampling always has a bias. Where theirs has none, it is zero.
+    decoder_stages = reversed(manifest.stages[:-1])
+    for level, stage in enumerate(decoder_stages):
+        weights.setdefault(f"upsample.{level}.bias", torch.zeros(stage.width))
+    return weights
+
+
+def _our_name(name: str, manifest: Manifest) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    # Each stage but the coarsest has a head, numbered from coarse to fine.
+    finest_head = len(manifest.stages) - 2
+    return re.sub(rf"^decoder\.seg_layers\.{finest_head}\.", "head.", name)
+
+
+def _require_fit(manifest: Manifest, weights: Weights, trainer: str | None) -> None:
+    try:
+        network_from(manifest, weights)
+    except RuntimeError as error:
+        on_one_line = " ".join(str(error).split())
+        detail = on_one_line[:_MAX_DETAIL_LENGTH]
+        raise ContourNodeError(
+            f"The weights do not fit the plans; {trainer} may build a network of its "
+            f"own. {detail}"
+        ) from error
+
+
+def _with_known_region(manifest: Manifest, dataset: str, profile: Profile) -> Manifest:
+    """Add the region that the catalogue knows for a model. Its plans do not say it."""
+    for entry in catalogue().values():
+        if entry.dataset == dataset and entry.profile == profile:
+            manifest = manifest.model_copy(update={"region": entry.region})
+    return manifest

@@ -1,44 +1,42 @@
-"""Turning nnU-Net v2's plans.json and dataset.json into a manifest.
-
-Class names in plans are looked up in the tables here, never imported.
-"""
+"""Turning nnU-Net v2's plans.json and dataset.json into a manifest."""
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from contour_node.core.modality import Modality
 from contour_node.core.orientation import is_orientation
 from contour_node.errors import ContourNodeError
 from contour_node.models.catalogue import Profile
-from contour_node.models.manifest import Label, Manifest, NnUNetRecipe, Stage, Window
+from contour_node.models.manifest import Label, Manifest, NnUNetSettings, Window, Zoom
+from contour_node.models.nnunet import supported
+from contour_node.models.nnunet.architecture import Json, architecture_fields, as_3d
 from contour_node.structures.aliases import usable_names
 
-Json = dict[str, Any]
-
-_IS_RESIDUAL = {"PlainConvUNet": False, "ResidualEncoderUNet": True}
-_NEGATIVE_SLOPE = {"LeakyReLU": 0.01, "ReLU": 0.0}
-_NORMS = {"InstanceNorm3d": "instance", "InstanceNorm2d": "instance"}
-_NORMALISATIONS = {
-    "CTNormalization": "window",
-    "ZScoreNormalization": "z-score",
-    "NoNormalization": "none",
-    "RescaleTo01Normalization": "0 to 1",
-}
-_ZOOM: dict[Profile, Literal["none", "linear", "cubic"]] = {
+_ZOOM_BY_PROFILE: dict[Profile, Zoom] = {
     "nnunet": "none",
     "totalsegmentator": "linear",
     "cads": "cubic",
 }
 _REORIENTING_READERS = ("NibabelIOWithReorient", "SimpleITKIOWithReorient")
-# TotalSegmentator's tasks total and total_mr, at every resolution.
-_WIDE_STEP_DATASETS = re.compile(r"Dataset(29[1-578]|83[1-7]|85[0-3])_")
 _MR_CHANNEL = re.compile(r"mr|t[12]|flair|adc|dwi|dixon")
-_MIN_MAX_SPACING_MM = 10.0
+_CT_CHANNEL = re.compile(r"(cb)?ct")
+_MIN_STD = 1e-8
+
+# TotalSegmentator takes wider steps between tiles in its tasks total and total_mr, at
+# every resolution.
+_WIDE_STEP_DATASETS = re.compile(r"Dataset(29[1-578]|83[1-7]|85[0-3])_")
+_WIDE_TILE_STEP = 0.8
+_USUAL_TILE_STEP = 0.5
+
+# A scan may be this coarse, or twice as coarse as the model if that is more.
+_ALWAYS_ACCEPTED_SPACING_MM = 10.0
 
 
 @dataclass(frozen=True)
 class ImportOptions:
+    """What a user or the catalogue says of a model, beyond its own files."""
+
     name: str
     profile: Profile = "nnunet"
     orientation: str | None = None
@@ -52,211 +50,201 @@ def manifest_from(
     mirror_axes: tuple[int, ...],
     options: ImportOptions,
 ) -> Manifest:
-    config = _resolved(plans, configuration)
+    """Describe one configuration of the plans, such as 3d_fullres."""
+    config = _with_inherited(plans, configuration)
     _require_runnable(config, dataset)
-    is_2d = len(config["patch_size"]) == 2
-    labels, outputs, region_classes = _labels(dataset)
-    resampling = config["resampling_fn_data_kwargs"]
-    recipe = NnUNetRecipe(
-        orientation=_orientation(plans, options),
-        transpose=plans["transpose_forward"],
-        zoom=_ZOOM[options.profile],
-        normalisation=_normalisation(plans, config),
-        order=resampling.get("order", 3),
-        order_z=resampling.get("order_z", 0),
-        separate_z=resampling.get("force_separate_z", False),
-        is_2d=is_2d,
-        outputs=outputs,
-        region_classes=region_classes,
-    )
-    is_wide = options.profile == "totalsegmentator" and _WIDE_STEP_DATASETS.match(
-        plans["dataset_name"]
-    )
+    settings = _settings(plans, config, dataset, options)
+    limit_mm = max(_ALWAYS_ACCEPTED_SPACING_MM, 2 * max(config["spacing"]))
     return Manifest(
         name=options.name,
         version="1",
         modality=options.modality or modality_of(dataset),
-        labels=labels,
-        max_spacing_mm=(max(_MIN_MAX_SPACING_MM, 2 * max(config["spacing"])),) * 3,
-        spacing_mm=_triple(config["spacing"]),
-        nnunet=recipe,
-        patch=_triple(config["patch_size"]),
-        tile_step=0.8 if is_wide else 0.5,
-        mirror_axes=tuple(a + is_2d for a in mirror_axes)
-        if options.profile == "nnunet"
-        else (),
-        **_architecture(config),
+        labels=_labels(dataset),
+        max_spacing_mm=(limit_mm, limit_mm, limit_mm),
+        spacing_mm=as_3d(config["spacing"]),
+        nnunet=settings,
+        patch=as_3d(config["patch_size"]),
+        tile_step=_tile_step(plans, options.profile),
+        mirror_axes=_mirror_axes_zyx(mirror_axes, settings, options.profile),
+        **architecture_fields(config),
     )
-
-
-def _known(table: dict[str, Any], dotted_name: str, what: str) -> Any:
-    name = str(dotted_name).rpartition(".")[2]
-    if name not in table:
-        raise ContourNodeError(
-            f"The {what} {name} is not supported, only {', '.join(table)}."
-        )
-    return table[name]
-
-
-def _triple(values: list[Any]) -> tuple[Any, ...]:
-    """A 2D network is a 3D one that is one voxel deep."""
-    return (*[1] * (3 - len(values)), *values)
-
-
-def _resolved(plans: Json, name: str) -> Json:
-    config: Json = {}
-    for _ in plans["configurations"]:
-        own: Json = plans["configurations"][name]
-        config = own | config
-        if not (name := own.get("inherits_from", "")):
-            return config
-    raise ContourNodeError(
-        "The configurations in plans.json inherit from each other in a circle."
-    )
-
-
-def _channels(dataset: Json) -> list[str]:
-    return list((dataset.get("channel_names") or dataset["modality"]).values())
-
-
-def _require_runnable(config: Json, dataset: Json) -> None:
-    if previous := config.get("previous_stage"):
-        raise ContourNodeError(
-            f"This is a cascade, which is not supported: import {previous} alone."
-        )
-    if len(channels := _channels(dataset)) != 1:
-        raise ContourNodeError(
-            f"The model has several input channels ({', '.join(channels)}); only one is supported."
-        )
-    _known({"DefaultPreprocessor": None}, config["preprocessor_name"], "preprocessor")
-    _known(
-        {"resample_data_or_seg_to_shape": None},
-        config["resampling_fn_data"],
-        "resampler",
-    )
-
-
-def _orientation(plans: Json, options: ImportOptions) -> str:
-    given, reader = (options.orientation or "").upper(), plans["image_reader_writer"]
-    if options.profile != "nnunet" or reader in _REORIENTING_READERS:
-        if given not in ("", "RAS"):
-            raise ContourNodeError(
-                f"This model is always run in RAS, not {given}: drop --orientation."
-            )
-        return "RAS"
-    if not is_orientation(given):
-        raise ContourNodeError(
-            f"The model reads images with {reader}, which does not record their orientation, and a "
-            "guess could swap left and right. Give --orientation, such as LPS or RAS: what "
-            "nibabel.aff2axcodes says of the training images."
-        )
-    return given
 
 
 def modality_of(dataset: Json) -> Modality:
-    channel = _channels(dataset)[0]
+    """Tell the modality from the name of the input channel."""
+    channel = _channel_names(dataset)[0]
     if _MR_CHANNEL.search(channel.lower()):
         return Modality.MR
-    if re.match(r"(cb)?ct", channel.lower()):
+    if _CT_CHANNEL.match(channel.lower()):
         return Modality.CT
     raise ContourNodeError(
         f"The input channel is called {channel!r}: give --modality CT or MR."
     )
 
 
-def _normalisation(plans: Json, config: Json) -> Any:
-    scheme = _known(
-        _NORMALISATIONS, config["normalization_schemes"][0], "normalisation"
-    )
-    if scheme != "window":
-        return (
-            "masked z-score"
-            if scheme == "z-score" and config["use_mask_for_norm"][0]
-            else scheme
-        )
-    key = "foreground_intensity_properties"
-    seen = (plans.get(f"{key}_per_channel") or plans[f"{key}_by_modality"])["0"]
-    low, high = seen["percentile_00_5"], seen["percentile_99_5"]
-    return Window(low=low, high=high, mean=seen["mean"], std=max(seen["std"], 1e-8))
-
-
 def classes_by_name(dataset: Json) -> dict[str, tuple[int, ...]]:
-    classes = {
-        name: tuple(map(int, value if isinstance(value, list) else [value]))
-        for name, value in dataset["labels"].items()
-    }
-    return {
-        name: values
-        for name, values in classes.items()
-        if values != (0,) and name != "ignore"
-    }
+    """The label map's values for each structure. The background is not a structure."""
+    structures = {}
+    for name, given in dataset["labels"].items():
+        values = given if isinstance(given, list) else [given]
+        classes = tuple(int(value) for value in values)
+        is_background = classes == (0,)
+        if not is_background and name != "ignore":
+            structures[name] = classes
+    return structures
 
 
-def _labels(dataset: Json) -> tuple[tuple[Label, ...], int, tuple[int, ...]]:
-    """The labels, the number of network outputs, and the class of each output if it is a region."""
-    drawn = classes_by_name(dataset)
-    labels = tuple(
-        Label(name=ours, published_name=theirs, classes=drawn[theirs])
-        for ours, theirs in zip(usable_names(drawn), drawn, strict=True)
+def _with_inherited(plans: Json, name: str) -> Json:
+    """A configuration, together with what it inherits from others."""
+    configurations = plans["configurations"]
+    merged: Json = {}
+    # A chain that is longer than the list of configurations must be a circle.
+    for _ in configurations:
+        config: Json = configurations[name]
+        merged = config | merged
+        name = config.get("inherits_from", "")
+        if not name:
+            return merged
+    raise ContourNodeError(
+        "The configurations in plans.json inherit from each other in a circle."
     )
-    if any(len(values) > 1 for values in drawn.values()):
-        return labels, len(drawn), tuple(dataset["regions_class_order"])
-    return labels, len(set(drawn.values())) + 1, ()
 
 
-def _architecture(config: Json) -> Json:
-    if "architecture" in config:
-        kind, given = (
-            config["architecture"][key] for key in ("network_class_name", "arch_kwargs")
-        )
-    else:
-        kind, given = config["UNet_class_name"], _old_arguments(config)
-    is_residual = _known(_IS_RESIDUAL, kind, "network")
-    slope = _known(_NEGATIVE_SLOPE, given["nonlin"], "activation")
-    if (eps := given["norm_op_kwargs"].get("eps", 1e-5)) != 1e-5:
+def _channel_names(dataset: Json) -> list[str]:
+    name_by_number = dataset.get("channel_names") or dataset["modality"]
+    return list(name_by_number.values())
+
+
+def _require_runnable(config: Json, dataset: Json) -> None:
+    previous_stage = config.get("previous_stage")
+    if previous_stage:
         raise ContourNodeError(
-            f"Normalisation with eps {eps} is not supported, only 1e-5."
+            f"This is a cascade, which is not supported: import {previous_stage} alone."
         )
-    columns = (
-        given["features_per_stage"],
-        given["strides"],
-        given["kernel_sizes"],
-        given["n_blocks_per_stage" if is_residual else "n_conv_per_stage"],
-        [*reversed(given["n_conv_per_stage_decoder"]), 0],
+
+    channels = _channel_names(dataset)
+    if len(channels) != 1:
+        listed = ", ".join(channels)
+        raise ContourNodeError(
+            f"The model has several input channels ({listed}); only one is supported."
+        )
+
+    preprocessor = config["preprocessor_name"]
+    supported.require(supported.PREPROCESSORS, preprocessor, what="preprocessor")
+    resampler = config["resampling_fn_data"]
+    supported.require(supported.RESAMPLERS, resampler, what="resampler")
+
+
+def _settings(
+    plans: Json,
+    config: Json,
+    dataset: Json,
+    options: ImportOptions,
+) -> NnUNetSettings:
+    output_count, region_classes = _outputs(dataset)
+    resampling = config["resampling_fn_data_kwargs"]
+    return NnUNetSettings(
+        orientation=_orientation(plans, options),
+        transpose=plans["transpose_forward"],
+        zoom=_ZOOM_BY_PROFILE[options.profile],
+        normalisation=_normalisation(plans, config),
+        order=resampling.get("order", 3),
+        order_z=resampling.get("order_z", 0),
+        separate_z=resampling.get("force_separate_z", False),
+        is_2d=len(config["patch_size"]) == 2,
+        outputs=output_count,
+        region_classes=region_classes,
     )
-    return {
-        "norm": _known(_NORMS, given["norm_op"], "normalisation layer"),
-        "is_residual": is_residual,
-        "negative_slope": (given.get("nonlin_kwargs") or {}).get(
-            "negative_slope", slope
-        ),
-        "stages": [
-            Stage(
-                width=w,
-                stride=_triple(s),
-                kernel=_triple(k),
-                encoder_depth=e,
-                decoder_depth=d,
+
+
+def _orientation(plans: Json, options: ImportOptions) -> str:
+    """Where the axes of the training images pointed. This is never guessed."""
+    given = (options.orientation or "").upper()
+    reader = plans["image_reader_writer"]
+    is_always_ras = options.profile != "nnunet" or reader in _REORIENTING_READERS
+    if is_always_ras:
+        if given not in ("", "RAS"):
+            raise ContourNodeError(
+                f"This model is always run in RAS, not {given}: drop --orientation."
             )
-            for w, s, k, e, d in zip(*columns, strict=True)
-        ],
-    }
+        return "RAS"
+
+    if not is_orientation(given):
+        raise ContourNodeError(
+            f"The model reads images with {reader}, which does not record their "
+            "orientation, and a guess could swap left and right. "
+            "Give --orientation, such as LPS or RAS: "
+            "what nibabel.aff2axcodes says of the training images."
+        )
+    return given
 
 
-def _old_arguments(config: Json) -> Json:
-    """Plans from before nnU-Net 2.3.1."""
-    depths = config["n_conv_per_stage_encoder"]
-    base, most = config["UNet_base_num_features"], config["unet_max_num_features"]
-    return {
-        "features_per_stage": [
-            min(base * 2**stage, most) for stage in range(len(depths))
-        ],
-        "strides": config["pool_op_kernel_sizes"],
-        "kernel_sizes": config["conv_kernel_sizes"],
-        "n_conv_per_stage": depths,
-        "n_blocks_per_stage": depths,
-        "n_conv_per_stage_decoder": config["n_conv_per_stage_decoder"],
-        "norm_op": "InstanceNorm3d",
-        "norm_op_kwargs": {},
-        "nonlin": "LeakyReLU",
-    }
+def _normalisation(plans: Json, config: Json) -> Any:
+    scheme = supported.look_up(
+        supported.NORMALISATIONS,
+        config["normalization_schemes"][0],
+        what="normalisation",
+    )
+    if scheme == "window":
+        return _training_window(plans)
+    if scheme == "z-score" and config["use_mask_for_norm"][0]:
+        return "masked z-score"
+    return scheme
+
+
+def _training_window(plans: Json) -> Window:
+    """The window that nnU-Net derived from the structures in its training scans."""
+    by_channel = plans.get("foreground_intensity_properties_per_channel")
+    if not by_channel:
+        by_channel = plans["foreground_intensity_properties_by_modality"]
+    statistics = by_channel["0"]
+    return Window(
+        low=statistics["percentile_00_5"],
+        high=statistics["percentile_99_5"],
+        mean=statistics["mean"],
+        std=max(statistics["std"], _MIN_STD),
+    )
+
+
+def _labels(dataset: Json) -> tuple[Label, ...]:
+    structures = classes_by_name(dataset)
+    our_names = usable_names(structures)
+    labels = []
+    for name, published_name in zip(our_names, structures, strict=True):
+        classes = structures[published_name]
+        labels.append(Label(name=name, published_name=published_name, classes=classes))
+    return tuple(labels)
+
+
+def _outputs(dataset: Json) -> tuple[int, tuple[int, ...]]:
+    """The number of outputs, and the class that each paints in a region-based model.
+
+    A model is region-based if a structure is made of several classes. It has an output
+    for each structure. Any other has one for each class, and one for the background.
+    """
+    structures = list(classes_by_name(dataset).values())
+    is_region_based = any(len(classes) > 1 for classes in structures)
+    if is_region_based:
+        return len(structures), tuple(dataset["regions_class_order"])
+    class_count = len(set(structures))
+    return class_count + 1, ()
+
+
+def _tile_step(plans: Json, profile: Profile) -> float:
+    if profile != "totalsegmentator":
+        return _USUAL_TILE_STEP
+    is_wide = _WIDE_STEP_DATASETS.match(plans["dataset_name"])
+    return _WIDE_TILE_STEP if is_wide else _USUAL_TILE_STEP
+
+
+def _mirror_axes_zyx(
+    allowed_axes: tuple[int, ...],
+    settings: NnUNetSettings,
+    profile: Profile,
+) -> tuple[int, ...]:
+    """The axes along which tiles are also run mirrored. Only nnU-Net itself does so."""
+    if profile != "nnunet":
+        return ()
+    if settings.is_2d:  # its axes 0 and 1 are our y and x
+        return tuple(axis + 1 for axis in allowed_axes)
+    return allowed_axes

@@ -1,0 +1,15 @@
+"""What differs between the families of models, as one recipe for each family.
+
+To add a family, write a subclass of `Recipe` and pick it in `recipe_for`.
+"""
+
+from contour_node.inference.recipes.native import NativeRecipe
+from contour_node.inference.recipes.nnunet import NnUNetRecipe
+from contour_node.inference.recipes.recipe import Recipe
+from contour_node.models.manifest import Manifest
+
+
+def recipe_for(manifest: Manifest) -> Recipe:
+    if manifest.nnunet:
+        return NnUNetRecipe(manifest, manifest.nnunet)
+    return NativeRecipe(manifest)

@@ -1,0 +1,146 @@
+"""The recipe for our own networks: the bundled ones, and those that a site trains.
+
+They have one output for each label, and a voxel belongs to every label whose logit is
+above zero. So labels may overlap.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contour_node.core.box import Box
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Mask, union
+from contour_node.core.volume import AIR_HU, Volume
+from contour_node.inference.decoding import MaskParts, Slab
+from contour_node.inference.guard import Found, FoundByName, is_known_anatomy
+from contour_node.inference.passes import Passes
+from contour_node.inference.preparation import body_only
+from contour_node.inference.recipes.recipe import Recipe
+from contour_node.inference.resampling import resample
+from contour_node.models.installed import Model
+from contour_node.models.manifest import Label, Region
+from contour_node.structures.cleaning import largest_component
+
+
+class NativeRecipe(Recipe):
+    allows_bfloat16 = True  # the networks were trained in it
+
+    def prepare(
+        self,
+        volume: Volume,
+        body: Mask,
+        region: Box | None,
+        device: torch.device,
+    ) -> tuple[Tensor, Geometry]:
+        values_zyx, body_grid = body_only(volume, body)
+        if region is None:
+            grid = self._grid_around(body_grid)
+        else:
+            grid = self._grid_around(volume.geometry.crop(region))
+        resampled_zyx = resample(
+            values_zyx.to(device),
+            source=body_grid,
+            target=grid,
+            outside=AIR_HU,
+            resolution_mm_zyx=self.manifest.resolution_mm,
+        )
+        return resampled_zyx, grid
+
+    def finds_nothing(self, logits: Tensor) -> bool:
+        return not (logits > 0).any()
+
+    def decode(
+        self,
+        slabs: Iterable[Slab],
+        labels: list[Label],
+        image: Geometry,
+    ) -> FoundByName:
+        parts = MaskParts(labels, image)
+        expected_dice = _ExpectedDice(self.manifest.label_names)
+        for slab in slabs:
+            parts.add(self._masks_in(slab, labels))
+            expected_dice.add(slab.new_logits)
+
+        masks = parts.join()
+        confidences = expected_dice.by_name()
+        return {name: Found(mask, confidences[name]) for name, mask in masks.items()}
+
+    def find_region(self, region: Region, finder: Model, passes: Passes) -> Box | None:
+        """The box around the largest component of each label, with the margin."""
+        image = passes.volume.geometry
+        wanted = {name.lower() for name in region.labels}
+        found_by_name = passes.segment(finder, wanted)
+        components = [
+            largest_component(found.mask)
+            for name, found in found_by_name.items()
+            if name.lower() in wanted
+        ]
+        structures = union(components, image)
+        if not structures or not is_known_anatomy(self.manifest, found_by_name):
+            return None
+        return image.box_around(structures.corners_lps(region.margin_mm))
+
+    def keep_to_region(self, found: FoundByName, box: Box) -> FoundByName:
+        """The region only says where to look, so a mask may reach beyond it."""
+        return found
+
+    def _grid_around(self, part: Geometry) -> Geometry:
+        """The model's grid over a part of the scan, at least one patch in size.
+
+        It lies on the patient's axes and is centred on that part, so the grid is the
+        same however the patient lay.
+        """
+        spacing_mm = self.manifest.spacing_mm
+        upright = part.upright(spacing_mm)
+        missing_voxels = np.subtract(self.manifest.patch, upright.shape)
+        padding_voxels = np.maximum(missing_voxels, 0)
+        return Geometry.regular(
+            shape_zyx=upright.shape + padding_voxels,
+            spacing_mm_zyx=spacing_mm,
+            origin_lps=upright.to_patient(-padding_voxels / 2),
+        )
+
+    def _masks_in(
+        self,
+        slab: Slab,
+        labels: list[Label],
+    ) -> Iterator[tuple[Label, Mask]]:
+        wins_yxc = slab.logits.amax(0) > 0
+        extents = slab.extents(wins_yxc)
+        for label in labels:
+            output = self.manifest.labels.index(label)
+            if output not in extents:
+                continue
+            model_box, image_box = extents[output]
+            is_positive = slab.interpolated(output, model_box, image_box) > 0
+            voxels_zyx = is_positive.cpu().numpy() & slab.covers(image_box)
+            yield label, Mask.of(slab.image, voxels_zyx, image_box)
+
+
+class _ExpectedDice:
+    """The Dice between each label's mask and its probabilities: the confidence."""
+
+    def __init__(self, label_names: list[str]) -> None:
+        self._label_names = label_names
+        self._overlaps = np.zeros(len(label_names))
+        self._summed_sizes = np.zeros(len(label_names))
+
+    def add(self, logits: Tensor) -> None:
+        """Count the voxels of (z, y, x, outputs) logits."""
+        logits_by_voxel = logits.flatten(0, 2)
+        probabilities = logits_by_voxel.float().sigmoid_()
+        in_mask = probabilities > 0.5
+        self._overlaps += _sum_over_voxels(probabilities * in_mask)
+        probabilities.add_(in_mask)  # in place, to save memory
+        self._summed_sizes += _sum_over_voxels(probabilities)
+
+    def by_name(self) -> dict[str, float]:
+        dice = 2 * self._overlaps / np.maximum(self._summed_sizes, 1)
+        return dict(zip(self._label_names, dice.tolist(), strict=True))
+
+
+def _sum_over_voxels(values_by_voxel: Tensor) -> np.ndarray:
+    return values_by_voxel.sum(0).cpu().numpy()

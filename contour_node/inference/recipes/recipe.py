@@ -1,0 +1,63 @@
+"""What the engine asks of every family of models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from contour_node.core.box import Box
+from contour_node.core.geometry import Geometry
+from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
+from contour_node.inference.decoding import Slab
+from contour_node.inference.guard import FoundByName
+from contour_node.inference.passes import Passes
+from contour_node.models.installed import Model
+from contour_node.models.manifest import Label, Manifest, Region
+
+
+class Recipe(ABC):
+    """The steps before and after the network, for one model."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+
+    @property
+    @abstractmethod
+    def allows_bfloat16(self) -> bool:
+        """Whether a CPU may run the network in bfloat16, which is fast but coarse."""
+
+    @abstractmethod
+    def prepare(
+        self,
+        volume: Volume,
+        body: Mask,
+        region: Box | None,
+        device: torch.device,
+    ) -> tuple[Tensor, Geometry]:
+        """What the network is shown of a scan or a region, and the grid of that."""
+
+    @abstractmethod
+    def finds_nothing(self, logits: Tensor) -> bool:
+        """Whether (z, y, x, outputs) logits give no voxel to any label."""
+
+    @abstractmethod
+    def decode(
+        self,
+        slabs: Iterable[Slab],
+        labels: list[Label],
+        image: Geometry,
+    ) -> FoundByName:
+        """Turn logits into these labels' masks on the image's grid, by name."""
+
+    @abstractmethod
+    def find_region(self, region: Region, finder: Model, passes: Passes) -> Box | None:
+        """Run `finder`, the model of this recipe, to locate another model's region.
+
+        The result is a box of the scan, or None if the region's labels are not found.
+        """
+
+    @abstractmethod
+    def keep_to_region(self, found: FoundByName, box: Box) -> FoundByName:
+        """What remains of this model's results, given the box of its own region."""

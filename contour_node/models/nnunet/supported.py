@@ -1,0 +1,36 @@
+"""Which of nnU-Net's classes we can reproduce, and what each means to us.
+
+The class names in a plans.json are looked up in these tables, and never imported.
+"""
+
+from collections.abc import Collection
+from typing import TypeVar
+
+from contour_node.errors import ContourNodeError
+
+Meaning = TypeVar("Meaning")
+
+PREPROCESSORS = ("DefaultPreprocessor",)
+RESAMPLERS = ("resample_data_or_seg_to_shape",)
+NORMALISATIONS = {
+    "CTNormalization": "window",
+    "ZScoreNormalization": "z-score",
+    "NoNormalization": "none",
+    "RescaleTo01Normalization": "0 to 1",
+}
+IS_RESIDUAL_BY_NETWORK = {"PlainConvUNet": False, "ResidualEncoderUNet": True}
+SLOPE_BY_ACTIVATION = {"LeakyReLU": 0.01, "ReLU": 0.0}
+NORM_LAYERS = {"InstanceNorm3d": "instance", "InstanceNorm2d": "instance"}
+
+
+def require(names: Collection[str], dotted_name: str, what: str) -> str:
+    """Return a class's name without its module, or refuse it if it is not listed."""
+    name = str(dotted_name).split(".")[-1]
+    if name not in names:
+        listed = ", ".join(names)
+        raise ContourNodeError(f"The {what} {name} is not supported, only {listed}.")
+    return name
+
+
+def look_up(table: dict[str, Meaning], dotted_name: str, what: str) -> Meaning:
+    return table[require(table, dotted_name, what)]
