@@ -7,6 +7,7 @@ import hashlib
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from contour_node.errors import ContourNodeError
@@ -52,9 +53,32 @@ def load_networks(model: Model) -> list[UNet]:
 
 def network_from(manifest: Manifest, weights: Weights) -> UNet:
     """Build a network to run. Raises RuntimeError unless the weights fit exactly."""
-    network = UNet(manifest)
+    network = _blank_network(manifest)
     network.load_state_dict(weights)
     return network.eval()
+
+
+def _blank_network(manifest: Manifest) -> UNet:
+    """A network whose weights have memory, but no values yet.
+
+    Building it plainly would draw first weights from torch's global random generator,
+    which belongs to the program that calls us. On the "meta" device, tensors have a
+    shape but no values, so nothing is drawn.
+    """
+    with torch.device("meta"):
+        network = UNet(manifest)
+
+    # torch's `to_empty` would change the head's memory layout, and is slow to start.
+    blanks = {}
+    for name, tensor in network.state_dict().items():
+        blanks[name] = torch.empty_strided(
+            size=tensor.shape,
+            stride=tensor.stride(),
+            dtype=tensor.dtype,
+            device="cpu",
+        )
+    network.load_state_dict(blanks, assign=True)
+    return network
 
 
 def _joined(folds: list[Weights]) -> dict[str, Tensor]:
