@@ -106,6 +106,14 @@ def test_what_cannot_be_run_is_refused_by_name(results, file, keys, value, cause
         convert(results, ImportOptions("mine"))
 
 
+def test_plans_without_a_dataset_name_are_refused_by_name(results):
+    plans = json.loads((results / "plans.json").read_text())
+    del plans["dataset_name"]
+    (results / "plans.json").write_text(json.dumps(plans))
+    with pytest.raises(ContourNodeError, match="'dataset_name' is missing"):
+        convert(results, ImportOptions("mine"))
+
+
 def test_a_checkpoint_cannot_run_code(results, tmp_path):
     class Payload:
         def __reduce__(self):

@@ -92,6 +92,7 @@ def convert(results: Path, options: ImportOptions) -> tuple[Manifest, list[Weigh
     first = checkpoints[0]
     try:
         plans = _read_json(results / "plans.json")
+        dataset_name = plans["dataset_name"]
         manifest = manifest_from(
             plans=plans,
             dataset=_read_json(results / "dataset.json"),
@@ -107,7 +108,7 @@ def convert(results: Path, options: ImportOptions) -> tuple[Manifest, list[Weigh
 
     for weights in folds:
         _require_fit(manifest, weights, trainer=first.get("trainer_name"))
-    manifest = _with_known_region(manifest, plans["dataset_name"], options.profile)
+    manifest = _with_known_region(manifest, dataset_name, options.profile)
     return manifest, folds
 
 
