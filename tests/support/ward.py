@@ -28,13 +28,15 @@ from contour_node.network.dimse.incoming import Incoming
 from contour_node.network.dimse.reception import Reception
 from contour_node.service.worker import Worker
 from contour_node.store.store import STORE_FAILURES, Store
+from contour_node.structures.nomenclature import term_for
+from contour_node.structures.structure_set import Structure, StructureSet
 from contour_node.workflow.delivery import deliver
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.outbox import Outbox
 from contour_node.workflow.settling import Settling
 from contour_node.workflow.transfers import Peer
 from tests.support.nodes import INI, QUIET, Clock
-from tests.support.phantoms import grid, structure_set
+from tests.support.phantoms import grid
 
 SLICES = 4
 SCANNER = Peer("CTSIM", "CONTOUR", "127.0.0.1")
@@ -89,10 +91,11 @@ def contents_of_result(rtstruct):
     return contents
 
 
-def _outline_the_block(series, _template):
-    return structure_set(
-        series, Block=Mask.of(series.geometry, series.volume.values_zyx > 0)
-    )
+def _outline_the_block(case, _template):
+    volume = case.reference
+    mask = Mask.of(volume.geometry, volume.values_zyx > 0)
+    block = Structure("Block", mask, term_for("Block"), "test")
+    return StructureSet("test", (block,))
 
 
 def _digests(paths, keywords):
