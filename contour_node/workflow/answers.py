@@ -1,12 +1,15 @@
-"""What a destination's answer to one object means, whatever carried it."""
+"""What a destination's answer to one object means, whichever protocol carried it."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import assert_never
 
 from contour_node.store.states import Kind, State
 
 
 class Verdict(Enum):
+    """What the destination did with an object."""
+
     STORED = auto()
     WARNED = auto()  # it stored the object, and may have changed it
     DUPLICATE = auto()  # it has an object with this UID
@@ -21,14 +24,27 @@ class Answer:
 
 
 def state_after(verdict: Verdict, kind: Kind, may_have_it: bool) -> State:
-    """Of the object. The peer `may_have_it` from an earlier attempt."""
+    """The state of an object after this verdict.
+
+    `may_have_it` says that the peer may have the object from an earlier attempt.
+    """
     is_image = kind == Kind.IMAGE
-    return {
-        Verdict.STORED: State.DELIVERED,
-        # Someone must check a result that the peer may have changed.
-        Verdict.WARNED: State.DELIVERED if is_image else State.HELD,
-        # Only this node can have given the peer a result's UID.
-        Verdict.DUPLICATE: State.DELIVERED if is_image or may_have_it else State.FAILED,
-        Verdict.REFUSED: State.FAILED,
-        Verdict.LATER: State.SENDING,
-    }[verdict]
+    match verdict:
+        case Verdict.STORED:
+            return State.DELIVERED
+        case Verdict.WARNED:
+            if is_image:
+                return State.DELIVERED
+            # Someone must check a result that the peer may have changed.
+            return State.HELD
+        case Verdict.DUPLICATE:
+            # Only this node can have given the peer a result's UID.
+            if is_image or may_have_it:
+                return State.DELIVERED
+            return State.FAILED
+        case Verdict.REFUSED:
+            return State.FAILED
+        case Verdict.LATER:
+            return State.SENDING
+        case _:
+            assert_never(verdict)

@@ -1,7 +1,7 @@
 """The series of one association, and which of them each fault may have cost an image.
 
-Senders go through a batch series by series, so a fault belongs to the series that was under way.
-Once a sender is seen to go back and forth, it may belong to any of them.
+Senders go through a batch series by series, so a fault belongs to the series that was
+under way. Once a sender is seen to go back and forth, it may belong to any of them.
 """
 
 from contour_node.store.spool import key_in
@@ -10,26 +10,30 @@ from contour_node.workflow.backlog import Expected
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
-MAX_LOSSES = 20_000  # for one transfer; it is held in any case
+# No more losses are kept for one transfer. Its series is held in any case.
+MAX_LOSSES = 20_000
 
 
 class Batch:
+    """The transfers of one association: one for each series that it brings."""
+
     def __init__(self, intake: Intake, peer: Peer, expected: Expected | None) -> None:
         self._intake = intake
         self._peer = peer
-        self._transfers: dict[
-            str, Transfer
-        ] = {}  # by series UID; the one under way is last
-        self._last_image_at: dict[str, float] = {}
-        self._is_interleaved = False
-        self._stray: Lost | None = (
-            None  # it may be the first image of the series that comes next
-        )
-        self._expected = expected  # until its first image
+        self._expected = expected  # until the first image
         self._last_request_at = 0.0
 
+        # Both are by series UID. The transfer that is under way is the last.
+        self._transfers: dict[str, Transfer] = {}
+        self._last_image_at: dict[str, float] = {}
+        self._is_interleaved = False  # the sender has gone back to an earlier series
+
+        # An unreadable image may be the first of the series that comes next.
+        self._stray: Lost | None = None
+
     def note_request(self) -> None:
-        self._last_request_at = self._intake.store.clock.steady()
+        clock = self._intake.store.clock
+        self._last_request_at = clock.steady()
         if self._expected:
             self._expected.is_silent = False
 
@@ -39,85 +43,128 @@ class Batch:
             self._expected.has_echoed = True
 
     def transfer_for(self, arrival: Arrival) -> Transfer:
-        """For the next image. It has no `row_id` for as long as the queue cannot be written."""
-        uid = arrival.series_uid
-        if uid in self._transfers and uid != next(reversed(self._transfers)):
-            self._is_interleaved = True
-        transfer = self._transfers.pop(uid, None) or Transfer(arrival)
-        self._transfers[uid] = transfer
-        self._last_image_at[uid] = self._last_request_at
+        """Return the transfer for the next image, and begin it if it is new.
+
+        It has no `row_id` for as long as the queue cannot be written.
+        """
+        transfer = self._switch_to(arrival)
+        self._last_image_at[arrival.series_uid] = self._last_request_at
+
         if self._stray and _may_have_lost(transfer, self._stray):
             self.lose(transfer, self._stray)
         self._stray = None
+
         if transfer.row_id is None:
             self._intake.begin(transfer)
-        self._begun()
+        self._stop_expecting()
         return transfer
 
     def gain(self, transfer: Transfer, image: Stored) -> None:
+        """Add an image that is safely stored, and so is no longer lost."""
         transfer.stored.append(image)
         key = key_in(image.file)
-        for each in self._transfers.values():
-            each.lost = [lost for lost in each.lost if key not in lost.image_keys]
+        for open_transfer in self._transfers.values():
+            _drop_losses_of(open_transfer, key)
 
     def lose(self, transfer: Transfer, lost: Lost) -> None:
-        if len(transfer.lost) < MAX_LOSSES and lost not in transfer.lost[-1:]:
-            transfer.lost.append(lost)
+        """Add a loss to a transfer, unless it only repeats the one before."""
+        if len(transfer.lost) >= MAX_LOSSES:
+            return
+        if transfer.lost and transfer.lost[-1] == lost:
+            return
+        transfer.lost.append(lost)
 
     def lose_stray(self, lost: Lost) -> None:
-        """An image whose series could not be read."""
-        suspects = [
-            each for each in self._transfers.values() if _may_have_lost(each, lost)
-        ]
-        for transfer in suspects if self._is_interleaved else suspects[-1:]:
-            self.lose(transfer, lost)
+        """Add the loss of an image whose series could not be read."""
+        suspects = []
+        for transfer in self._transfers.values():
+            if _may_have_lost(transfer, lost):
+                suspects.append(transfer)
+
         if not suspects:
             self._intake.report_stray(self._peer, lost)
+        elif self._is_interleaved:
+            for transfer in suspects:
+                self.lose(transfer, lost)
+        else:
+            self.lose(suspects[-1], lost)
+
         self._stray = lost
-        self._begun()
+        self._stop_expecting()
 
     def note_other_object(self, series_uid: str, patient_id: str) -> None:
-        """An object that is not kept still counts when the identities of a series are compared."""
+        """Check that a discarded object names the same patient as its series."""
         transfer = self._transfers.get(series_uid)
-        if transfer and patient_id and patient_id != transfer.arrival.patient_id:
+        if transfer is None or not patient_id:
+            return
+        if patient_id != transfer.arrival.patient_id:
             self.lose(transfer, Lost(Sign.OTHER_PATIENT))
 
     def end_finished_transfers(self, idle_seconds: float) -> None:
-        """A router may keep its association open for ever, with C-ECHO or with other series.
+        """End the transfers that the sender has long since moved on from.
 
-        A sender that has only fallen silent is not finished: it is aborted in the end.
+        A router may keep its association open for ever, with C-ECHO or with other
+        series. A sender that has only fallen silent is not finished: its association
+        is aborted in the end.
         """
-        for uid, last_image_at in list(self._last_image_at.items()):
-            if self._last_request_at - last_image_at > idle_seconds:
+        for uid in list(self._last_image_at):
+            seconds_since_image = self._last_request_at - self._last_image_at[uid]
+            if seconds_since_image > idle_seconds:
                 del self._last_image_at[uid]
-                self._intake.end(self._transfers.pop(uid))
+                transfer = self._transfers.pop(uid)
+                self._intake.end(transfer)
 
     def break_off(self) -> None:
-        """The association has ended without a release."""
-        transfers = list(self._transfers.values())
-        for transfer in transfers:
-            if any(lost.sign == Sign.INTERRUPTED for lost in transfer.lost):
+        """Add the losses for an association that has ended without an A-RELEASE."""
+        interruption = Lost(Sign.INTERRUPTED)
+        for uid, transfer in self._transfers.items():
+            signs = {lost.sign for lost in transfer.lost}
+            if Sign.INTERRUPTED in signs:
                 continue  # it is known which image was cut off
-            if self._is_interleaved or transfer is transfers[-1]:
-                self.lose(transfer, Lost(Sign.INTERRUPTED))
+            if self._is_interleaved or self._is_under_way(uid):
+                self.lose(transfer, interruption)
             else:
                 transfer.is_before_abort = True
+
+        # It broke off before its first image, which may have been of any series.
         if self._expected and not self._expected.has_echoed:
-            self._intake.report_stray(self._peer, Lost(Sign.INTERRUPTED))
+            self._intake.report_stray(self._peer, interruption)
 
     def close(self) -> None:
         for transfer in self._transfers.values():
             self._intake.end(transfer)
         self._transfers.clear()
         self._last_image_at.clear()
-        self._begun()
+        self._stop_expecting()
 
-    def _begun(self) -> None:
-        """From here on, the queue or the backlog knows what a crash would have cost."""
+    def _switch_to(self, arrival: Arrival) -> Transfer:
+        """Make the transfer of this series the one that is under way."""
+        uid = arrival.series_uid
+        if uid not in self._transfers:
+            self._transfers[uid] = Transfer(arrival)
+        elif not self._is_under_way(uid):
+            self._is_interleaved = True
+            transfer = self._transfers.pop(uid)
+            self._transfers[uid] = transfer  # now it is the last
+        return self._transfers[uid]
+
+    def _is_under_way(self, series_uid: str) -> bool:
+        last_uid = next(reversed(self._transfers))
+        return series_uid == last_uid
+
+    def _stop_expecting(self) -> None:
+        """Call this once the queue or the backlog knows what a crash would cost."""
         if self._expected:
             self._intake.backlog.stop_expecting(self._expected)
             self._expected = None
 
 
 def _may_have_lost(transfer: Transfer, lost: Lost) -> bool:
-    return lost.may_belong_to(transfer.arrival.patient_id, transfer.arrival.study_uid)
+    return lost.may_belong_to(
+        patient_id=transfer.arrival.patient_id,
+        study_uid=transfer.arrival.study_uid,
+    )
+
+
+def _drop_losses_of(transfer: Transfer, image_key: str) -> None:
+    transfer.lost = [lost for lost in transfer.lost if image_key not in lost.image_keys]

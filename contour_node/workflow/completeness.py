@@ -1,4 +1,4 @@
-"""Whether a series may be taken for whole, and how long to wait before that is believed."""
+"""Whether a series may be taken for whole, and how long to wait before it is."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,12 +11,15 @@ from contour_node.workflow import jobs, losses
 from contour_node.workflow.phases import Event, advance
 from contour_node.workflow.transfers import Lost
 
-# A sender that opens an association for each image may pause between any two of them.
+# How many times longer the quiet period is when there is doubt. A sender that opens an
+# association for each image may pause between any two of them.
 LONG_WAIT_FACTOR = 6
+
+_IMAGES_GONE = "Earlier images are no longer here: send the whole series."
 
 
 def reopen(transaction: Transaction, series: SeriesRow) -> None:
-    """Nothing leaves until the series has been through all its phases again."""
+    """Let nothing leave until the series has been through all its phases again."""
     advance(series, Event.DISTURBED)
     job = series.job
     if job.state != State.CANCELLED and not job.deliveries:
@@ -24,63 +27,94 @@ def reopen(transaction: Transaction, series: SeriesRow) -> None:
 
 
 def let_rest(series: SeriesRow, due_at: float) -> None:
-    """The counterpart of `reopen`. The last transfer to end starts the series on its way."""
+    """Start a reopened series on its way through the phases, from the time `due_at`.
+
+    While a transfer is open this does nothing: the last one to end will do it.
+    """
     if series.transfers:
         return
     advance(series, Event.CAME_TO_REST, due_at)
+
     has_result = any(job.deliveries for job in series.jobs)
-    if not (series.has_versions or has_result or series.losses):
+    needs_comparing = series.has_versions or has_result or series.losses
+    if not needs_comparing:
         series.is_resent = False
-        advance(series, Event.COMPARED, due_at)  # there is nothing to compare with
+        advance(series, Event.COMPARED, due_at)
 
 
 def suspect(transaction: Transaction, series: SeriesRow, lost: Lost) -> None:
-    """Adds a sign of loss that no transfer of this series has reported."""
+    """Add a sign of loss that no transfer of this series has reported."""
     reopen(transaction, series)
     losses.add_loss(series, lost, series.revision)
     let_rest(series, transaction.now)
 
 
 def image_paths(spool: Spool, series: SeriesRow) -> list[Path]:
+    """The files that the series should have, whether or not they are still on disk."""
     folder = spool.image_folder(series.key)
     return [folder / image.file for image in series.current_images]
 
 
 def missing_files(paths: Sequence[Path]) -> str:
-    """The reason to hold a series that has fewer files than were acknowledged, or else ""."""
-    missing = sum(not path.exists() for path in paths)
+    """The reason to hold a series if any of these files is gone, or else ""."""
+    missing = [path for path in paths if not path.exists()]
     if not missing:
         return ""
-    return f"Of the {len(paths)} images that came, {missing} are no longer here: send them again."
+    return (
+        f"Of the {len(paths)} images that came, {len(missing)} are no longer here: "
+        "send them again."
+    )
 
 
 def objection(series: SeriesRow) -> str:
     """Why the queue's own records show that the series is not whole, or else ""."""
-    if reason := losses.reason_to_hold(series):
+    reason = losses.reason_to_hold(series)
+    if reason:
         return reason
-    counts_sent = [job.instances for job in series.jobs if job.has_left_the_node]
+
+    count_last_sent = _count_last_sent(series)
     count = len(series.current_images)
-    is_smaller = bool(counts_sent) and count < counts_sent[-1]
-    if not count or (is_smaller and not series.is_released):
-        return "Earlier images are no longer here: send the whole series."
+    if count == 0:
+        return _IMAGES_GONE
+    if count < count_last_sent and not series.is_released:
+        return _IMAGES_GONE
     return ""
 
 
 def doubts(series: SeriesRow) -> list[str]:
-    """What hints at a partial scan without proving it."""
-    if first := late_start(series):
-        return [
-            *series.doubts,
-            f"Image numbers start at {first}, so slices may be missing",
-        ]
-    return series.doubts
+    """The warnings for whatever hints at a partial scan without proving it."""
+    first = late_start(series)
+    if first is None:
+        return series.doubts
+    warning = f"Image numbers start at {first}, so slices may be missing"
+    return [*series.doubts, warning]
 
 
 def late_start(series: SeriesRow) -> int | None:
-    """The lowest image number, if too few images are here to have the numbers below it."""
-    numbers = [image.number for image in series.current_images]
-    numbered = [number for number in numbers if number is not None]
-    localizers = len(numbers) - len(numbered)
-    if numbered and min(numbered) > 1 + localizers:
-        return min(numbered)
+    """The lowest image number, if too few images are here to have the numbers below it.
+
+    Images without a number are localizers, and each may account for one of those.
+    """
+    numbers = []
+    localizer_count = 0
+    for image in series.current_images:
+        if image.number is None:
+            localizer_count += 1
+        else:
+            numbers.append(image.number)
+    if not numbers:
+        return None
+
+    lowest = min(numbers)
+    if lowest > 1 + localizer_count:
+        return lowest
     return None
+
+
+def _count_last_sent(series: SeriesRow) -> int:
+    """How many images the last result that left the node was made from, or else 0."""
+    count = 0
+    for job in series.jobs:
+        if job.has_left_the_node:
+            count = job.instances
+    return count

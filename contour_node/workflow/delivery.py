@@ -1,4 +1,4 @@
-"""One attempt at a delivery, whatever carries it."""
+"""One attempt at a delivery, whichever protocol carries it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -13,26 +13,31 @@ from contour_node.workflow import completeness
 from contour_node.workflow.answers import Answer, Verdict
 from contour_node.workflow.outbox import Attempt, Outbox, Outgoing
 
+# Sends one file, and returns the destination's answer.
 Send = Callable[[Path], Answer]
-# Opens the way to a destination for these files. It raises ContourNodeError where that fails.
+# Opens the way to a destination for these files, or raises ContourNodeError.
 Connect = Callable[[Sequence[Path]], AbstractContextManager[Send]]
+
+_IMAGE_DAMAGED = "An image has been damaged on disk: send the series again."
 
 _log = logging.getLogger(__name__)
 
 
 def deliver(outbox: Outbox, attempt: Attempt, connect: Connect, address: str) -> None:
-    images = [each.path for each in attempt.objects if each.kind == Kind.IMAGE]
-    results = [each for each in attempt.objects if each.kind != Kind.IMAGE]
-    if missing := completeness.missing_files(list({*attempt.images, *images})):
+    """Check the files of an attempt, send them, and record how it ended."""
+    missing = completeness.missing_files(_required_images(attempt))
+    if missing:
         outbox.hold_job(attempt, missing)
         return
-    for result in results:
-        if not _is_sound(result):
-            reason = f"The stored {result.kind} is damaged or missing: retry the job."
-            outbox.hold_delivery(attempt, reason)
-            return
+
+    damaged = _damaged_result(attempt)
+    if damaged:
+        reason = f"The stored {damaged.kind} is damaged or missing: retry the job."
+        outbox.hold_delivery(attempt, reason)
+        return
+
     try:
-        problem = _send_all(outbox, attempt, connect) if attempt.objects else ""
+        problem = _send_all(outbox, attempt, connect)
     except HoldError as error:
         outbox.hold_job(attempt, str(error))
         return
@@ -45,25 +50,27 @@ def deliver(outbox: Outbox, attempt: Attempt, connect: Connect, address: str) ->
 
 
 def _send_all(outbox: Outbox, attempt: Attempt, connect: Connect) -> str:
-    """Images, then the RTSTRUCT, then any SEG. Returns what must be tried again later."""
-    reported: set[tuple[Kind, Verdict]] = set()
-    with connect([attempt.rtstruct, *(each.path for each in attempt.objects)]) as send:
+    """Send the images, then the RTSTRUCT, then any SEG.
+
+    Returns why the rest must be tried again later, or else "".
+    """
+    if not attempt.objects:
+        return ""
+
+    paths = [outgoing.path for outgoing in attempt.objects]
+    answered: set[tuple[Kind, Verdict]] = set()
+    with connect([attempt.rtstruct, *paths]) as send:
         for outgoing in attempt.objects:
-            is_image = outgoing.kind == Kind.IMAGE
-            if is_image and not is_intact(outgoing.path):
-                raise HoldError(
-                    "An image has been damaged on disk: send the series again."
-                )
-            # Between images, `note` looks. A PACS that sends each one back must not stall the rest.
-            needs_look = not is_image or outgoing is attempt.objects[0]
-            if needs_look and not outbox.clear_to_send(attempt, outgoing):
+            if not _may_send(outbox, attempt, outgoing):
                 break
             answer = send(outgoing.path)
-            is_first_of_its_kind = (outgoing.kind, answer.verdict) not in reported
-            reported.add((outgoing.kind, answer.verdict))
-            may_go_on = outbox.note(
-                attempt, outgoing, answer, alerts=is_first_of_its_kind
-            )
+
+            # The same answer to each of many images raises only one alert.
+            kind_and_verdict = (outgoing.kind, answer.verdict)
+            is_new = kind_and_verdict not in answered
+            answered.add(kind_and_verdict)
+            may_go_on = outbox.note(attempt, outgoing, answer, alerts=is_new)
+
             if answer.verdict == Verdict.LATER:
                 return f"the peer did not take the {outgoing.kind}, {answer.text}"
             if not may_go_on:
@@ -71,10 +78,41 @@ def _send_all(outbox: Outbox, attempt: Attempt, connect: Connect) -> str:
     return ""
 
 
+def _may_send(outbox: Outbox, attempt: Attempt, outgoing: Outgoing) -> bool:
+    """Make the last checks on one object. Raises HoldError for a damaged image."""
+    if outgoing.kind == Kind.IMAGE:
+        if not is_intact(outgoing.path):
+            raise HoldError(_IMAGE_DAMAGED)
+        # Between images, `Outbox.note` looks whether the job has stopped. A full look
+        # would let a PACS that sends each image back stall the rest of them.
+        if outgoing is not attempt.objects[0]:
+            return True
+    return outbox.clear_to_send(attempt, outgoing)
+
+
+def _required_images(attempt: Attempt) -> list[Path]:
+    """The images of the series, and those that are to be forwarded, each once."""
+    paths = set(attempt.images)
+    for outgoing in attempt.objects:
+        if outgoing.kind == Kind.IMAGE:
+            paths.add(outgoing.path)
+    return list(paths)
+
+
+def _damaged_result(attempt: Attempt) -> Outgoing | None:
+    """The first RTSTRUCT or SEG of the attempt that is damaged or missing."""
+    for outgoing in attempt.objects:
+        if outgoing.kind != Kind.IMAGE and not _is_sound(outgoing):
+            return outgoing
+    return None
+
+
 def _is_sound(result: Outgoing) -> bool:
     if checksum_in(result.path.name):
         return is_intact(result.path)
-    # Format 1 kept no checksum. A file that was cut short lacks its last attribute.
+
+    # Format 1 of the data folder kept no checksum. But a file that was cut short lacks
+    # its last attribute.
     try:
         stored = Instance.read(result.path)
     except HoldError:

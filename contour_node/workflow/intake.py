@@ -1,4 +1,4 @@
-"""The queue as an association sees it: transfers begin, bring images and end, well or badly."""
+"""The queue as an association sees it: transfers begin, bring images and end."""
 
 import threading
 from dataclasses import asdict
@@ -6,131 +6,114 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from contour_node.store.schema import SeriesRow, TransferRow
 from contour_node.store.states import Phase, Sign
-from contour_node.store.store import LEASE_SECONDS, Store, Transaction
+from contour_node.store.store import Store, Transaction
 from contour_node.workflow import completeness, jobs, phases, strays
 from contour_node.workflow.backlog import Backlog
+from contour_node.workflow.leases import Leases
 from contour_node.workflow.stock import take_stock
 from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
 
+_INTERRUPTION = Lost(Sign.INTERRUPTED)
 _FORGOTTEN = (
-    "A listener ended while the queue could not be written, so the images that it refused are not "
-    "on record. Series that were under way are held: send them again."
+    "A listener ended while the queue could not be written, so the images that it "
+    "refused are not on record. Series that were under way are held: send them again."
 )
 
 
 class Intake:
+    """One listener's dealings with the queue.
+
+    What an association reports goes through the backlog, so that it is not lost if the
+    queue cannot be written just then.
+    """
+
     def __init__(self, store: Store, owner: str, quiet_seconds: float) -> None:
         self.store = store
         self.quiet_seconds = quiet_seconds
         self.backlog = Backlog(store, owner)
-        self._owner = owner
-        # A transfer stays alive for as long as its association or the backlog holds on to it.
-        self._open: WeakSet[Transfer] = WeakSet()
+        self._leases = Leases(store, TransferRow, owner)
+        # A transfer's lease is renewed for as long as its association or the backlog
+        # holds on to it. After that it drops out of this set by itself.
+        self._open_transfers: WeakSet[Transfer] = WeakSet()
         self._lock = threading.Lock()
 
     def begin(self, transfer: Transfer) -> None:
-        """No image may be stored until the transfer has a `row_id`."""
-        if not transfer.is_in_backlog:
-            transfer.is_in_backlog = not self.backlog.write(
-                partial(self._begin, transfer)
-            )
+        """Record a new transfer. No image may be stored until it has a `row_id`."""
+        if transfer.is_in_backlog:
+            return
+        change = partial(self._begin, transfer)
+        is_written = self.backlog.write(change)
+        transfer.is_in_backlog = not is_written
 
     def end(self, transfer: Transfer) -> None:
-        self.backlog.write(partial(self._end, transfer))
+        """Record what a transfer has brought and lost."""
+        change = partial(self._end, transfer)
+        self.backlog.write(change)
 
     def report_stray(self, peer: Peer, lost: Lost) -> None:
-        """For a loss that the association cannot lay to one of its own transfers."""
-        self.backlog.write(partial(self._report_stray, peer, lost))
+        """Record a loss that the association cannot lay to one of its own transfers."""
+        change = partial(self._report_stray, peer, lost)
+        self.backlog.write(change)
 
     def record(self, event: str, **details: Any) -> None:
-        self.backlog.write(partial(self.store.record, event, **details))
+        """Add an event to the audit trail."""
+        change = partial(self.store.record, event, **details)
+        self.backlog.write(change)
 
     def keep_alive(self) -> None:
-        if row_ids := self._open_row_ids():
-            with self.store.writing() as transaction:
-                mine = update(TransferRow).where(TransferRow.id.in_(row_ids))
-                transaction.session.execute(mine.values(alive_at=transaction.now))
+        self._leases.renew_rows(self._open_row_ids())
 
     def recover(self) -> None:
-        """At start-up. Nothing could arrive while the listener was down, so waits begin again."""
+        """At start-up, put in order what this listener left behind when it died."""
         self.end_abandoned_transfers(also_own=True)
-        with self.store.reading() as session:
-            known = set(session.scalars(select(SeriesRow.key)))
-        for orphan in self.store.spool.arrivals_except(known):
-            arrival = Arrival(**orphan)
-            files = [Stored(path.name) for path in self.store.spool.images(arrival.key)]
-            self._end(Transfer(arrival, files, [Lost(Sign.INTERRUPTED)]))
-        with self.store.writing() as transaction:
-            waiting = select(SeriesRow).where(SeriesRow.due_at >= 0).with_for_update()
-            for series in transaction.session.scalars(waiting):
-                phases.begin_quiet_period(series, transaction.now, series.wait_seconds)
+        self._add_series_found_on_disk()
+        self._restart_quiet_periods()
 
     def end_abandoned_transfers(self, also_own: bool = False) -> None:
-        """Those of a listener that has died, recorded or not."""
-        for peer in self.backlog.left_by_the_dead(also_own):
-            with self.store.writing() as transaction:
-                strays.blame_waiting_series(transaction, peer, Lost(Sign.INTERRUPTED))
-                if peer is None:
-                    transaction.alert(_FORGOTTEN)
-        is_abandoned = (
-            func.abs(TransferRow.alive_at - self.store.clock.steady()) > LEASE_SECONDS
-        )
-        if also_own:
-            is_abandoned |= TransferRow.owner == self._owner
-        abandoned = select(TransferRow).where(
-            is_abandoned, TransferRow.id.not_in(self._open_row_ids())
-        )
-        with self.store.reading() as session:
-            rows = session.scalars(abandoned.order_by(TransferRow.id)).all()
-        for row in rows:
-            with self.store.writing() as transaction:
-                series = transaction.lock_series(row.series_id)
-                if any(each.id == row.id for each in series.transfers):
-                    remains = self._remains_of(row, series)
-                    take_stock(transaction, series, remains, self.quiet_seconds)
-                    if not series.transfers:
-                        self.store.spool.drop_unfinished(series.key)
-
-    def _open_row_ids(self) -> list[int]:
-        with self._lock:
-            return [transfer.row_id for transfer in self._open if transfer.row_id]
+        """End the transfers of listeners that have died, recorded or not."""
+        self._blame_unrecorded_transfers(also_own)
+        for row in self._abandoned_rows(also_own):
+            self._end_abandoned(row)
 
     def _begin(self, transfer: Transfer) -> None:
         with transfer.lock:
-            if transfer.row_id is None:
-                try:
-                    self._add_transfer(transfer)
-                except IntegrityError:  # another listener has just added the series
-                    self._add_transfer(transfer)
+            if transfer.row_id is not None:
+                return
+            try:
+                self._add_transfer(transfer)
+            except IntegrityError:
+                # Another listener has just added the series, so now it will be found.
+                self._add_transfer(transfer)
 
     def _add_transfer(self, transfer: Transfer) -> None:
         arrival = transfer.arrival
         self.store.spool.note_arrival(arrival.key, asdict(arrival))
+
         with self.store.writing() as transaction:
             series = _series_for(transaction, arrival)
             completeness.reopen(transaction, series)
-            series.is_released = False
+            series.is_released = False  # an operator vouched only for what was here
             row = TransferRow(
                 revision=series.revision,
                 patient_id=arrival.patient_id,
-                owner=self._owner,
                 began_at=transaction.now,
-                alive_at=transaction.now,
             )
+            self._leases.take(transaction, row)
             series.transfers.append(row)
+
         transfer.series_id = series.id
         transfer.revision = row.revision
         transfer.row_id = row.id
         with self._lock:
-            self._open.add(transfer)
+            self._open_transfers.add(transfer)
 
     def _end(self, transfer: Transfer) -> None:
-        self._begin(transfer)
+        self._begin(transfer)  # in case its beginning could not be recorded
         with self.store.writing() as transaction:
             series = transaction.lock_series(transfer.series_id)
             take_stock(transaction, series, transfer, self.quiet_seconds)
@@ -142,27 +125,99 @@ class Intake:
                 seconds = self.quiet_seconds * completeness.LONG_WAIT_FACTOR
                 strays.remember(transaction, peer, lost, seconds)
 
-    def _remains_of(self, row: TransferRow, series: SeriesRow) -> Transfer:
-        """A dead listener may have acknowledged any file that the queue does not know."""
-        known = {image.file for image in series.images}
-        files = [path.name for path in self.store.spool.images(series.key)]
-        arrival = Arrival(
-            series.uid,
-            series.called_ae,
-            series.calling_ae,
-            series.host,
-            row.patient_id,
-            series.modality,
-            series.study_uid,
+    def _open_row_ids(self) -> list[int]:
+        row_ids = []
+        with self._lock:
+            for transfer in self._open_transfers:
+                if transfer.row_id:
+                    row_ids.append(transfer.row_id)
+        return row_ids
+
+    def _add_series_found_on_disk(self) -> None:
+        """Put back, as interrupted, the series whose images the queue does not know."""
+        with self.store.reading() as session:
+            keys = session.scalars(select(SeriesRow.key))
+            known_keys = set(keys)
+
+        spool = self.store.spool
+        for fields in spool.arrivals_except(known_keys):
+            arrival = Arrival(**fields)
+            paths = spool.images(arrival.key)
+            transfer = Transfer(
+                arrival=arrival,
+                stored=[Stored(path.name) for path in paths],
+                lost=[_INTERRUPTION],
+            )
+            self._end(transfer)
+
+    def _restart_quiet_periods(self) -> None:
+        """Begin each wait again: nothing could arrive while the listener was down."""
+        waiting = select(SeriesRow).where(phases.HAS_DEADLINE)
+        with self.store.writing() as transaction:
+            for series in transaction.session.scalars(waiting.with_for_update()):
+                phases.begin_quiet_period(series, transaction.now, series.wait_seconds)
+
+    def _blame_unrecorded_transfers(self, also_own: bool) -> None:
+        for peer in self.backlog.left_by_the_dead(also_own):
+            with self.store.writing() as transaction:
+                strays.blame_waiting_series(transaction, peer, _INTERRUPTION)
+                if peer is None:
+                    transaction.alert(_FORGOTTEN)
+
+    def _abandoned_rows(self, also_own: bool) -> list[TransferRow]:
+        abandoned = select(TransferRow).where(
+            self._leases.abandoned(also_own),
+            TransferRow.id.not_in(self._open_row_ids()),
         )
-        stored = [Stored(name) for name in files if name not in known]
-        lost = [Lost(Sign.INTERRUPTED)]
-        return Transfer(arrival, stored, lost, row_id=row.id, revision=row.revision)
+        oldest_first = abandoned.order_by(TransferRow.id)
+        with self.store.reading() as session:
+            return list(session.scalars(oldest_first))
+
+    def _end_abandoned(self, row: TransferRow) -> None:
+        with self.store.writing() as transaction:
+            series = transaction.lock_series(row.series_id)
+            open_ids = [transfer.id for transfer in series.transfers]
+            if row.id not in open_ids:
+                return  # it has been ended since it was read
+
+            remains = self._remains_of(row, series)
+            take_stock(transaction, series, remains, self.quiet_seconds)
+            if not series.transfers:
+                self.store.spool.drop_unfinished(series.key)
+
+    def _remains_of(self, row: TransferRow, series: SeriesRow) -> Transfer:
+        """Rebuild the transfer of a dead listener from what is on disk.
+
+        It may have acknowledged any file that the queue does not know.
+        """
+        known_files = {image.file for image in series.images}
+        stored = []
+        for path in self.store.spool.images(series.key):
+            if path.name not in known_files:
+                stored.append(Stored(path.name))
+
+        arrival = Arrival(
+            series_uid=series.uid,
+            called_ae=series.called_ae,
+            calling_ae=series.calling_ae,
+            host=series.host,
+            patient_id=row.patient_id,
+            modality=series.modality,
+            study_uid=series.study_uid,
+        )
+        return Transfer(
+            arrival=arrival,
+            stored=stored,
+            lost=[_INTERRUPTION],
+            row_id=row.id,
+            revision=row.revision,
+        )
 
 
 def _series_for(transaction: Transaction, arrival: Arrival) -> SeriesRow:
-    known = select(SeriesRow).filter_by(key=arrival.key).with_for_update()
-    series = transaction.session.scalar(known)
+    """Lock or add the row of an arriving series, and note who is sending it."""
+    same_key = select(SeriesRow).filter_by(key=arrival.key)
+    series = transaction.session.scalar(same_key.with_for_update())
     if series is None:
         series = SeriesRow(
             key=arrival.key,
@@ -174,11 +229,11 @@ def _series_for(transaction: Transaction, arrival: Arrival) -> SeriesRow:
         )
         transaction.session.add(series)
     jobs.require_job(transaction, series, arrival.patient_id)
+
     series.calling_ae = arrival.calling_ae
     series.host = arrival.host
-    if (
-        arrival.count_source
-    ):  # an image from elsewhere does not excuse this source's count
+    # An image from elsewhere does not excuse the count of a source that can be asked.
+    if arrival.count_source:
         series.count_source = arrival.count_source
         series.count_host = arrival.host
     return series

@@ -7,25 +7,72 @@ from contour_node.store.schema import Delivery, Job, SeriesRow
 from contour_node.store.states import State
 from contour_node.store.store import Transaction
 
-S = State
+# For each state, the states that a job may go to from there.
 MOVES: dict[State, set[State]] = {
-    S.RECEIVING: {S.QUEUED, S.HELD, S.IGNORED, S.SUPERSEDED, S.CANCELLED},
-    S.QUEUED: {S.RECEIVING, S.RUNNING, S.CANCELLED},
-    S.RUNNING: {S.RECEIVING, S.QUEUED, S.SENDING, S.HELD, S.FAILED, S.CANCELLED},
-    S.SENDING: {S.RECEIVING, S.DELIVERED, S.HELD, S.FAILED, S.SUPERSEDED, S.CANCELLED},
-    S.DELIVERED: {S.SENDING, S.HELD, S.SUPERSEDED},
-    S.HELD: {S.RECEIVING, S.SENDING, S.DELIVERED, S.FAILED, S.SUPERSEDED, S.CANCELLED},
-    S.FAILED: {S.RECEIVING, S.HELD, S.SUPERSEDED, S.CANCELLED},
-    S.IGNORED: {S.RECEIVING},
-    S.CANCELLED: set(),
-    S.SUPERSEDED: set(),
+    State.RECEIVING: {
+        State.QUEUED,
+        State.HELD,
+        State.IGNORED,
+        State.SUPERSEDED,
+        State.CANCELLED,
+    },
+    State.QUEUED: {
+        State.RECEIVING,
+        State.RUNNING,
+        State.CANCELLED,
+    },
+    State.RUNNING: {
+        State.RECEIVING,
+        State.QUEUED,
+        State.SENDING,
+        State.HELD,
+        State.FAILED,
+        State.CANCELLED,
+    },
+    State.SENDING: {
+        State.RECEIVING,
+        State.DELIVERED,
+        State.HELD,
+        State.FAILED,
+        State.SUPERSEDED,
+        State.CANCELLED,
+    },
+    State.DELIVERED: {
+        State.SENDING,
+        State.HELD,
+        State.SUPERSEDED,
+    },
+    State.HELD: {
+        State.RECEIVING,
+        State.SENDING,
+        State.DELIVERED,
+        State.FAILED,
+        State.SUPERSEDED,
+        State.CANCELLED,
+    },
+    State.FAILED: {
+        State.RECEIVING,
+        State.HELD,
+        State.SUPERSEDED,
+        State.CANCELLED,
+    },
+    State.IGNORED: {State.RECEIVING},
+    State.CANCELLED: set(),
+    State.SUPERSEDED: set(),
 }
-# Nobody is waiting for these, so their images may be deleted in time.
-DONE = {S.DELIVERED, S.IGNORED}
+# Nobody is waiting for a job in these states, so its images may be deleted in time.
+DONE = {State.DELIVERED, State.IGNORED}
+# These states raise an alert.
+_SETBACKS = {State.HELD, State.FAILED}
+# A move to one of these is an audit event that has the state's name.
+_AUDITED = {State.HELD, State.FAILED, State.IGNORED, State.SUPERSEDED}
+_LEAST_FORTUNATE_FIRST = (State.SENDING, State.FAILED, State.HELD, State.DELIVERED)
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """What a route says is to be done with a series."""
+
     route: str
     template: str
     destinations: list[str]
@@ -33,18 +80,24 @@ class Assignment:
 
 
 def move(transaction: Transaction, job: Job, state: State, reason: str = "") -> None:
+    """Change a job's state or reason, with any audit event and alert that are due."""
     if state != job.state and state not in MOVES[job.state]:
         raise ValueError(f"job {job.id} cannot go from {job.state} to {state}")
-    reason = reason.replace("\0", "")
-    job.series.done_at = transaction.now if state in DONE else None
-    if (state, reason) == (job.state, job.reason):
+    reason = reason.replace("\0", "")  # PostgreSQL cannot store this character
+
+    if state in DONE:
+        job.series.done_at = transaction.now
+    else:
+        job.series.done_at = None
+    if state == job.state and reason == job.reason:
         return
+
     job.state = state
     job.reason = reason
     job.updated_at = transaction.now
-    if state in (State.HELD, State.FAILED, State.IGNORED, State.SUPERSEDED):
+    if state in _AUDITED:
         transaction.record(state, job, reason=reason)
-    if state in (State.HELD, State.FAILED):
+    if state in _SETBACKS:
         # The reason may quote the images, so it stays out of the alert.
         transaction.notify(f"Job {job.id} is {state}: see `contour-node jobs show`.")
 
@@ -56,12 +109,12 @@ def add_job(transaction: Transaction, series: SeriesRow, patient_id: str) -> Job
         updated_at=transaction.now,
     )
     series.jobs.append(job)
-    transaction.session.flush()
+    transaction.session.flush()  # this gives the job its id and its defaults
     return job
 
 
 def require_job(transaction: Transaction, series: SeriesRow, patient_id: str) -> None:
-    """A series that is new, or was cancelled, gets a job."""
+    """Add a job to a series that is new, or whose job was cancelled."""
     if not series.jobs or series.job.state == State.CANCELLED:
         add_job(transaction, series, patient_id)
 
@@ -76,7 +129,10 @@ def queue(transaction: Transaction, job: Job, assignment: Assignment) -> None:
 
 
 def start_over(transaction: Transaction, job: Job, reason: str) -> Job:
-    """A result that a destination may have stays on record, and a new job replaces it."""
+    """Give up a job's result, and return the job that is to make the next one.
+
+    A result that a destination may have stays on record, and a new job replaces it.
+    """
     if job.has_left_the_node:
         return supersede(transaction, job, reason, job.patient_id)
     job.deliveries.clear()
@@ -85,8 +141,10 @@ def start_over(transaction: Transaction, job: Job, reason: str) -> Job:
 
 
 def supersede(transaction: Transaction, job: Job, reason: str, patient_id: str) -> Job:
+    """End a job for good, and return a new job of the same series for this patient."""
     stop_deliveries(job, State.SUPERSEDED)
-    move(transaction, job, State.SUPERSEDED, f"{reason} A new job replaces this one.")
+    reason = f"{reason} A new job replaces this one."
+    move(transaction, job, State.SUPERSEDED, reason)
     return add_job(transaction, job.series, patient_id)
 
 
@@ -97,68 +155,84 @@ def stop_deliveries(job: Job, state: State) -> None:
 
 
 def state_of_deliveries(job: Job) -> State:
-    """A job with a result is as far as the least fortunate of its deliveries."""
+    """A job with a result has come as far as the least fortunate of its deliveries."""
     states = {delivery.state for delivery in job.deliveries}
-    worst_first = (State.SENDING, State.FAILED, State.HELD, State.DELIVERED)
-    return next(state for state in worst_first if state in states)
+    return next(state for state in _LEAST_FORTUNATE_FIRST if state in states)
 
 
 def follow_deliveries(transaction: Transaction, job: Job) -> None:
-    reasons = " ".join(
-        delivery.reason for delivery in job.deliveries if delivery.reason
-    )
-    move(transaction, job, state_of_deliveries(job), reasons)
+    """Give a job the state and the reasons of its deliveries."""
+    reasons = [delivery.reason for delivery in job.deliveries if delivery.reason]
+    state = state_of_deliveries(job)
+    move(transaction, job, state, " ".join(reasons))
 
 
 def deliver_again(transaction: Transaction, job: Job) -> None:
-    """The stored files go out again, under the same UIDs."""
+    """Have the stored files go out again, under the same UIDs."""
     for delivery in job.deliveries:
         if delivery.state == State.DELIVERED:
-            delivery.state = State.SENDING
-            delivery.reason = ""
-            delivery.due_at = 0
-            delivery.first_tried_at = None
-            for outgoing in delivery.objects:
-                outgoing.state = State.SENDING
-                outgoing.reason = ""
-                outgoing.is_unconfirmed = True
+            _restart(delivery)
     follow_deliveries(transaction, job)
 
 
 def hold_result(transaction: Transaction, job: Job, reason: str) -> None:
-    """No more of the result leaves. Its deliveries keep their place, in case the hold is lifted."""
-    if job.has_left_the_node and job.state != State.HELD and not job.is_recalled:
-        transaction.alert(
-            f"Its series is now in doubt: check {_what_has_left(job)}.", job
-        )
+    """Let no more of a result leave, and warn of any part that has.
+
+    Its deliveries keep their place, in case the hold is lifted.
+    """
+    if _is_result_in_use(job) and job.state != State.HELD:
+        text = f"Its series is now in doubt: check {_what_has_left(job)}."
+        transaction.alert(text, job)
     move(transaction, job, State.HELD, reason)
 
 
-def recall(transaction: Transaction, jobs: Iterable[Job], cause: str) -> bool:
-    """Warns once of each result that has left and no longer fits. True if there was one."""
-    outdated = [job for job in jobs if job.has_left_the_node and not job.is_recalled]
-    for job in outdated:
+def recall(transaction: Transaction, outdated: Iterable[Job], cause: str) -> bool:
+    """Warn, once, against each of these results that has left the node.
+
+    Returns whether there was any.
+    """
+    in_use = with_result_in_use(outdated)
+    for job in in_use:
         job.is_recalled = True
-        transaction.alert(f"{cause}: do not use {_what_has_left(job)}.", job)
-    return bool(outdated)
+        text = f"{cause}: do not use {_what_has_left(job)}."
+        transaction.alert(text, job)
+    return bool(in_use)
+
+
+def with_result_in_use(jobs: Iterable[Job]) -> list[Job]:
+    """Those of the jobs whose result has left the node, and has not been recalled."""
+    return [job for job in jobs if _is_result_in_use(job)]
+
+
+def report_setback(transaction: Transaction, delivery: Delivery) -> None:
+    """Alert at once to a delivery that has stopped while its job waits for others."""
+    job = delivery.job
+    if delivery.state in _SETBACKS and job.state == State.SENDING:
+        text = f"Its delivery to {delivery.destination} is {delivery.state}."
+        transaction.alert(text, job)
+
+
+def _restart(delivery: Delivery) -> None:
+    delivery.state = State.SENDING
+    delivery.reason = ""
+    delivery.due_at = 0
+    delivery.first_tried_at = None
+    for outgoing in delivery.objects:
+        outgoing.state = State.SENDING
+        outgoing.reason = ""
+        outgoing.is_unconfirmed = True  # so "duplicate" will count as delivered
+
+
+def _is_result_in_use(job: Job) -> bool:
+    return job.has_left_the_node and not job.is_recalled
 
 
 def _what_has_left(job: Job) -> str:
     parts = []
     for delivery in job.deliveries:
+        destination = delivery.destination
         if delivery.is_exposed:
-            parts.append(
-                f"structure set {delivery.rtstruct_uid} at {delivery.destination}"
-            )
+            parts.append(f"structure set {delivery.rtstruct_uid} at {destination}")
         if delivery.has_forwarded:
-            parts.append(f"the images forwarded to {delivery.destination}")
+            parts.append(f"the images forwarded to {destination}")
     return ", ".join(parts)
-
-
-def report_setback(transaction: Transaction, delivery: Delivery) -> None:
-    """A delivery that has stopped alerts at once, also while its job waits for other ones."""
-    job = delivery.job
-    if delivery.state in (State.HELD, State.FAILED) and job.state == State.SENDING:
-        transaction.alert(
-            f"Its delivery to {delivery.destination} is {delivery.state}.", job
-        )

@@ -1,8 +1,5 @@
 """What an operator can do to a job. Each action is audited with who took it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from sqlalchemy import select
 
 from contour_node.errors import ContourNodeError
@@ -15,32 +12,39 @@ from contour_node.workflow.phases import Event, advance
 from contour_node.workflow.retention import delete_images
 
 _STOPPED = {State.HELD, State.FAILED, State.IGNORED}
+_CAN_BE_RERUN = {State.DELIVERED, State.HELD, State.FAILED}
+_CAN_BE_CANCELLED = {state for state in State if State.CANCELLED in jobs.MOVES[state]}
 _ASKED_AGAIN = "An operator asked for it again."
 
 
 def retry(store: Store, job_id: int, operator: str) -> None:
-    """Route, check and contour it again, with today's settings."""
-    with _acting(store, job_id, _STOPPED, "retried", operator) as (transaction, job):
+    """Route, check and contour a job again, with today's settings."""
+    with store.writing() as transaction:
+        job = _lock_job(transaction, job_id, _STOPPED)
+        transaction.record("retried", job, operator=operator)
         _require_images(job)
+
         jobs.start_over(transaction, job, _ASKED_AGAIN)
         completeness.reopen(transaction, job.series)
         completeness.let_rest(job.series, transaction.now)
 
 
 def release(store: Store, job_id: int, operator: str) -> None:
-    """Take the images that are here as the whole series, whatever signs say otherwise."""
-    with _acting(store, job_id, {State.HELD}, "released", operator) as (
-        transaction,
-        job,
-    ):
+    """Take the images that are here as the whole series, whatever the signs say."""
+    with store.writing() as transaction:
+        job = _lock_job(transaction, job_id, {State.HELD})
+        transaction.record("released", job, operator=operator)
         _require_compared(job)
+
         series = job.series
         folder = store.spool.image_folder(series.key)
         for image in series.images:
-            image.is_excused = not (folder / image.file).exists()
+            path = folder / image.file
+            image.is_excused = not path.exists()
         _require_images(job)
         series.losses.clear()
         series.is_released = True
+
         # A result that was only kept back goes on its way. Any other is made again.
         if job.deliveries and jobs.state_of_deliveries(job) in _STOPPED:
             jobs.start_over(transaction, job, _ASKED_AGAIN)
@@ -49,46 +53,60 @@ def release(store: Store, job_id: int, operator: str) -> None:
 
 
 def cancel(store: Store, job_id: int, operator: str) -> None:
-    """Its images are deleted at once, so that sending the series again is a fresh start."""
-    states = {state for state, moves in jobs.MOVES.items() if State.CANCELLED in moves}
-    with _acting(store, job_id, states, "cancelled", operator) as (transaction, job):
+    """End a job and delete its images, so that sending them again is a fresh start."""
+    with store.writing() as transaction:
+        job = _lock_job(transaction, job_id, _CAN_BE_CANCELLED)
+        transaction.record("cancelled", job, operator=operator)
+
         jobs.stop_deliveries(job, State.CANCELLED)
-        jobs.move(transaction, job, State.CANCELLED, f"Cancelled by {operator}.")
-        job.series.count_source = ""
-        advance(job.series, Event.SET_ASIDE)
-        delete_images(store, transaction, job.series)
+        reason = f"Cancelled by {operator}."
+        jobs.move(transaction, job, State.CANCELLED, reason)
+
+        series = job.series
+        series.count_source = ""
+        advance(series, Event.SET_ASIDE)
+        delete_images(store, transaction, series)
 
 
 def resend(store: Store, job_id: int, operator: str) -> None:
-    with _acting(store, job_id, {State.DELIVERED}, "resent", operator) as (
-        transaction,
-        job,
-    ):
+    """Deliver a job's stored files again."""
+    with store.writing() as transaction:
+        job = _lock_job(transaction, job_id, {State.DELIVERED})
+        transaction.record("resent", job, operator=operator)
         _require_compared(job)
-        kinds = {row.kind for delivery in job.deliveries for row in delivery.objects}
-        if Kind.IMAGE in kinds and not job.series.images:
+        if _forwards_images(job) and not job.series.images:
             raise ContourNodeError(
                 f"The images that job {job_id} forwards have been deleted."
             )
-        job.series.losses.clear()  # at most a repeat broke off, or the job would be held
+
+        # At most a repeat has broken off. After any other loss the job would be held.
+        job.series.losses.clear()
         jobs.deliver_again(transaction, job)
 
 
 def rerun(store: Store, job_id: int, template: str, operator: str) -> None:
-    """With another template, or today's version of its own, for the same destinations."""
-    states = {State.DELIVERED, State.HELD, State.FAILED}
-    with _acting(store, job_id, states, "rerun", operator) as (transaction, job):
+    """Contour a job again for the same destinations.
+
+    If `template` is empty, today's version of the job's own template is used.
+    """
+    with store.writing() as transaction:
+        job = _lock_job(transaction, job_id, _CAN_BE_RERUN)
+        transaction.record("rerun", job, operator=operator)
         _require_images(job)
         _require_compared(job)
-        if objection := completeness.objection(job.series):
+        objection = completeness.objection(job.series)
+        if objection:
             raise ContourNodeError(f"Job {job_id} cannot be run again. {objection}")
         if not job.destinations:
             raise ContourNodeError(
                 f"Job {job_id} was never routed: see `retry` and `release`."
             )
-        template = template or job.template
+
         assignment = jobs.Assignment(
-            job.route, template, job.destinations, job.priority
+            route=job.route,
+            template=template or job.template,
+            destinations=job.destinations,
+            priority=job.priority,
         )
         new_job = jobs.start_over(transaction, job, _ASKED_AGAIN)
         new_job.instances = len(job.series.current_images)
@@ -96,41 +114,47 @@ def rerun(store: Store, job_id: int, template: str, operator: str) -> None:
 
 
 def record_settings(store: Store, settings_digest: str, version: str) -> None:
-    """Unless they are those last recorded."""
+    """Audit the settings and the software version, unless they are as last recorded."""
+    details = {
+        "settings_sha256": settings_digest,
+        "version": version,
+    }
+    recorded = select(AuditEvent.details).filter_by(job_id=None, event="configured")
+    newest_first = recorded.order_by(AuditEvent.id.desc())
     with store.writing() as transaction:
-        configured = select(AuditEvent.details).filter_by(
-            job_id=None, event="configured"
-        )
-        last = transaction.session.scalar(
-            configured.order_by(AuditEvent.id.desc()).limit(1)
-        )
-        about = {"settings_sha256": settings_digest, "version": version}
-        if last != format_details(about):
-            transaction.record("configured", None, **about)
+        last_details = transaction.session.scalar(newest_first.limit(1))
+        if last_details != format_details(details):
+            transaction.record("configured", None, **details)
 
 
-@contextmanager
-def _acting(
-    store: Store, job_id: int, states: set[State], event: str, operator: str
-) -> Iterator[tuple[Transaction, Job]]:
-    with store.writing() as transaction:
-        series_id = transaction.session.scalar(
-            select(Job.series_id).filter_by(id=job_id)
+def _lock_job(transaction: Transaction, job_id: int, states: set[State]) -> Job:
+    """Lock a job's series, and return the job.
+
+    Refuses if the job is in none of these states, or while its images are arriving.
+    """
+    its_series_id = select(Job.series_id).filter_by(id=job_id)
+    series_id = transaction.session.scalar(its_series_id)
+    if series_id is None:
+        raise ContourNodeError(f"There is no job {job_id}.")
+
+    series = transaction.lock_series(series_id)
+    job = transaction.session.get_one(Job, job_id)
+    if job.state not in states:
+        allowed = " or ".join(sorted(states))
+        raise ContourNodeError(f"Job {job_id} is {job.state}, not {allowed}.")
+    if series.transfers:
+        raise ContourNodeError(
+            f"Images for job {job_id} are arriving: wait until they have."
         )
-        if series_id is None:
-            raise ContourNodeError(f"There is no job {job_id}.")
-        series = transaction.lock_series(series_id)
-        job = transaction.session.get_one(Job, job_id)
-        if job.state not in states:
-            raise ContourNodeError(
-                f"Job {job_id} is {job.state}, not {' or '.join(sorted(states))}."
-            )
-        if series.transfers:
-            raise ContourNodeError(
-                f"Images for job {job_id} are arriving: wait until they have."
-            )
-        transaction.record(event, job, operator=operator)
-        yield transaction, job
+    return job
+
+
+def _forwards_images(job: Job) -> bool:
+    for delivery in job.deliveries:
+        for row in delivery.objects:
+            if row.kind == Kind.IMAGE:
+                return True
+    return False
 
 
 def _require_images(job: Job) -> None:

@@ -1,12 +1,21 @@
-"""The way of a series to being complete, as one table. Nothing else writes its phase or times."""
+"""The phases that a series goes through on its way to being complete.
+
+No other module writes a series' phase, its revision or its deadlines.
+"""
 
 from enum import Enum, auto
 
 from contour_node.store.schema import SeriesRow
 from contour_node.store.states import Phase
 
+# The SQL condition for a series that is neither arriving nor complete. Any deadline
+# passes the comparison, and NULL does not.
+HAS_DEADLINE = SeriesRow.due_at >= 0
+
 
 class Event(Enum):
+    """What takes a series from one phase to another."""
+
     DISTURBED = auto()  # by a transfer, a sign of loss or an operator
     CAME_TO_REST = auto()  # no transfer is open
     COMPARED = auto()
@@ -20,28 +29,37 @@ NEXT: dict[tuple[Phase, Event], Phase] = {
     (Phase.COMPARING, Event.COMPARED): Phase.ROUTING,
     (Phase.ROUTING, Event.ROUTED): Phase.WAITING,
     (Phase.WAITING, Event.FELL_QUIET): Phase.COMPLETE,
-    **{(phase, Event.DISTURBED): Phase.ARRIVING for phase in Phase},
-    **{(phase, Event.SET_ASIDE): Phase.COMPLETE for phase in Phase},
+}
+NEXT_FROM_ANY_PHASE = {
+    Event.DISTURBED: Phase.ARRIVING,
+    Event.SET_ASIDE: Phase.COMPLETE,
 }
 
 
 def advance(series: SeriesRow, event: Event, due_at: float = 0) -> None:
-    """`due_at` is when the comparison or the routing may begin.
+    """Move a series to its next phase.
 
-    The revision changes too, so whatever was worked out from the earlier one is discarded.
+    `due_at` is when the comparison or the routing may begin. The revision changes too,
+    so whatever was worked out from the earlier one is discarded.
     """
-    series.phase = NEXT[series.phase, event]
+    if event in NEXT_FROM_ANY_PHASE:
+        series.phase = NEXT_FROM_ANY_PHASE[event]
+    else:
+        series.phase = NEXT[series.phase, event]
     series.revision += 1
-    series.due_at = {
+
+    deadline_by_phase = {
         Phase.ARRIVING: None,
         Phase.COMPARING: due_at,
         Phase.ROUTING: due_at,
         Phase.WAITING: series.quiet_at,
         Phase.COMPLETE: None,
-    }[series.phase]
+    }
+    series.due_at = deadline_by_phase[series.phase]
 
 
 def begin_quiet_period(series: SeriesRow, now: float, seconds: float) -> None:
+    """Start the time for which nothing may arrive before the series is complete."""
     series.wait_seconds = seconds
     series.quiet_at = now + seconds
     if series.phase == Phase.WAITING:
@@ -51,4 +69,5 @@ def begin_quiet_period(series: SeriesRow, now: float, seconds: float) -> None:
 
 
 def last_arrival(series: SeriesRow) -> float:
+    """When the latest quiet period of the series began."""
     return series.quiet_at - series.wait_seconds

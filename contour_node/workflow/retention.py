@@ -6,27 +6,32 @@ from contour_node.store.schema import SeriesRow
 from contour_node.store.states import Phase
 from contour_node.store.store import Store, Transaction
 
+_DAY_SECONDS = 24 * 3600
+
 
 def delete_old_images(store: Store, keep_days: float) -> None:
-    cutoff = store.clock.steady() - keep_days * 86400
+    """Delete the images of each series whose job has been done for `keep_days`."""
+    keep_seconds = keep_days * _DAY_SECONDS
+    cutoff = store.clock.steady() - keep_seconds
+    expired = select(SeriesRow.id).where(SeriesRow.done_at < cutoff)
     with store.reading() as session:
-        series_ids = session.scalars(
-            select(SeriesRow.id).where(SeriesRow.done_at < cutoff)
-        ).all()
+        series_ids = session.scalars(expired).all()
+
     for series_id in series_ids:
         with store.writing() as transaction:
+            # Look again under the lock, since the series may have come again meanwhile.
             series = transaction.lock_series(series_id)
-            if (
-                series.done_at
-                and series.done_at < cutoff
-                and series.phase == Phase.COMPLETE
-            ):
+            if _has_expired(series, cutoff):
                 delete_images(store, transaction, series)
     store.spool.empty_bin()
 
 
 def delete_images(store: Store, transaction: Transaction, series: SeriesRow) -> None:
-    """The digest of a result's images stays, so a repeat can still be told from a correction."""
+    """Delete the images of a locked series.
+
+    The digest of a result's images stays, so that a repeat can still be told from a
+    correction.
+    """
     transaction.record("deleted", series.job, instances=len(series.images))
     series.images.clear()
     series.losses.clear()
@@ -34,3 +39,9 @@ def delete_images(store: Store, transaction: Transaction, series: SeriesRow) -> 
     series.done_at = None
     transaction.session.flush()  # if the queue cannot be written, the files stay
     store.spool.discard_images(series.key)
+
+
+def _has_expired(series: SeriesRow, cutoff: float) -> bool:
+    if not series.done_at or series.phase != Phase.COMPLETE:
+        return False
+    return series.done_at < cutoff

@@ -1,12 +1,12 @@
-"""Moving each series on when its time has come: comparing it, routing it, calling it complete.
+"""Moving each series on when it is due: comparing it, routing it, calling it complete.
 
-Each step reads what it needs, works on the files outside any transaction, and then records the
-outcome unless the series has changed meanwhile. One series' fault stops no other.
+Each step reads what it needs, works on the files outside any transaction, and then
+records the outcome unless the series has changed meanwhile. One series' fault stops no
+other.
 """
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +19,9 @@ from contour_node.errors import HoldError
 from contour_node.store.schema import Job, SeriesRow
 from contour_node.store.states import Phase, State
 from contour_node.store.store import STORE_FAILURES, Store, Transaction
-from contour_node.workflow import completeness, identity, jobs, losses, repeats
+from contour_node.workflow import completeness, corrections, jobs, losses, repeats
 from contour_node.workflow.backlog import Backlog
-from contour_node.workflow.identity import Comparison, Digester
+from contour_node.workflow.corrections import Comparison, Digester
 from contour_node.workflow.jobs import Assignment
 from contour_node.workflow.phases import Event, advance
 
@@ -30,37 +30,48 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Refusal:
+    """Why a series is not to be contoured."""
+
     state: State  # held or ignored
     reason: str
 
 
 class Settling:
+    """The listener's sweeps over the series that no transfer is bringing."""
+
     def __init__(self, store: Store, backlog: Backlog, digester: Digester) -> None:
         self._store = store
         self._backlog = backlog
         self._digester = digester
 
     def compare(self, settings: Settings) -> None:
-        """Decoding images takes time, so this is a sweep of its own."""
-        self._each_due([Phase.COMPARING], self._compare, settings)
+        """Compare what has come with what was here.
+
+        Decoding images takes time, so this is a sweep of its own.
+        """
+        self._sweep([Phase.COMPARING], self._compare, settings)
 
     def settle(self, settings: Settings) -> None:
+        """Route the series that are compared, and complete those that are quiet."""
         self._backlog.catch_up()
-        self._each_due([Phase.ROUTING, Phase.WAITING], self._settle, settings)
+        self._sweep([Phase.ROUTING, Phase.WAITING], self._settle, settings)
 
-    def _each_due(
+    def _sweep(
         self,
         phases: list[Phase],
         step: Callable[[int, Settings], None],
         settings: Settings,
     ) -> None:
-        is_due = SeriesRow.due_at <= self._store.clock.steady()
+        """Take a step with each series that is due in one of these phases."""
+        now = self._store.clock.steady()
         due = select(SeriesRow.id, SeriesRow.revision).where(
-            is_due, SeriesRow.phase.in_(phases)
+            SeriesRow.due_at <= now,
+            SeriesRow.phase.in_(phases),
         )
         with self._store.reading() as session:
-            found = sorted(session.execute(due).all())
-        for series_id, revision in found:
+            rows = session.execute(due).all()
+
+        for series_id, revision in sorted(rows):
             try:
                 step(series_id, settings)
             except STORE_FAILURES as error:
@@ -73,47 +84,55 @@ class Settling:
                 self._set_aside(series_id, revision, reason)
 
     def _compare(self, series_id: int, settings: Settings) -> None:
+        spool = self._store.spool
         with self._store.reading() as session:
-            seen = session.get_one(SeriesRow, series_id)
-            comparison = Comparison.plan(
-                self._store.spool, seen, settings.routing_keywords
-            )
-            paths = completeness.image_paths(self._store.spool, seen)
-        if seen.phase != Phase.COMPARING:
+            snapshot = session.get_one(SeriesRow, series_id)
+            comparison = Comparison.plan(spool, snapshot, settings.routing_keywords)
+            paths = completeness.image_paths(spool, snapshot)
+        if snapshot.phase != Phase.COMPARING:
             return
+
         findings = comparison.run(self._digester)
         missing = completeness.missing_files(paths)
-        with self._unless_changed(seen.id, seen.revision) as (transaction, series):
-            if not series:
+
+        with self._store.writing() as transaction:
+            series = transaction.lock_series(series_id)
+            if series.revision != snapshot.revision:
                 return
-            identity.conclude(transaction, series, findings)
+            corrections.conclude(transaction, series, findings)
             losses.drop_answered(series)
             if series.job.deliveries:
                 repeats.reconsider_result(transaction, series, missing, settings)
             series.is_resent = False
             advance(series, Event.COMPARED)
-            # Under the lock, since a transfer that begins later may store these names again.
-            self._store.spool.keep_only(
-                series.key, {image.file for image in series.images}
-            )
+
+            # The old versions are deleted under the lock, since a transfer that begins
+            # later may store files of the same names again.
+            current_files = {image.file for image in series.images}
+            spool.keep_only(series.key, current_files)
 
     def _settle(self, series_id: int, settings: Settings) -> None:
+        objection = ""
+        paths = []
         with self._store.reading() as session:
-            seen = session.get_one(SeriesRow, series_id)
-            needs_route = seen.job.state == State.RECEIVING and not seen.job.reason
-            objection = completeness.objection(seen) if needs_route else ""
-            paths = (
-                completeness.image_paths(self._store.spool, seen) if needs_route else []
-            )
-        if seen.phase != Phase.ROUTING and not self._is_quiet(seen):
+            snapshot = session.get_one(SeriesRow, series_id)
+            needs_route = _needs_route(snapshot.job)
+            if needs_route:
+                objection = completeness.objection(snapshot)
+                paths = completeness.image_paths(self._store.spool, snapshot)
+        if snapshot.phase != Phase.ROUTING and not self._is_quiet(snapshot):
             return
+
         outcome: Assignment | Refusal | None = None
-        if objection := objection or completeness.missing_files(paths):
+        objection = objection or completeness.missing_files(paths)
+        if objection:
             outcome = Refusal(State.HELD, objection)
         elif needs_route:
-            outcome = route(settings, seen, paths)
-        with self._unless_changed(seen.id, seen.revision) as (transaction, series):
-            if not series:
+            outcome = route(settings, snapshot, paths)
+
+        with self._store.writing() as transaction:
+            series = transaction.lock_series(series_id)
+            if series.revision != snapshot.revision:
                 return
             if series.phase == Phase.ROUTING:
                 advance(series, Event.ROUTED)
@@ -123,48 +142,60 @@ class Settling:
                 _act_on(transaction, series, outcome, settings)
 
     def _is_quiet(self, series: SeriesRow) -> bool:
-        has_waited = (
-            series.phase == Phase.WAITING
-            and series.quiet_at <= self._store.clock.steady()
-        )
-        return has_waited and self._backlog.knows_all_about(series)
+        """Whether the quiet period is over, and nothing began to arrive during it."""
+        if series.phase != Phase.WAITING:
+            return False
+        if series.quiet_at > self._store.clock.steady():
+            return False
+        return self._backlog.knows_all_about(series)
 
     def _set_aside(self, series_id: int, revision: int, reason: str) -> None:
-        with self._unless_changed(series_id, revision) as (transaction, series):
-            if series:
-                completeness.reopen(transaction, series)
-                jobs.hold_result(transaction, series.job, reason)
-                advance(series, Event.SET_ASIDE)
-
-    @contextmanager
-    def _unless_changed(
-        self, series_id: int, revision: int
-    ) -> Iterator[tuple[Transaction, SeriesRow | None]]:
+        """Hold a series that cannot be examined, so that no sweep tries it again."""
         with self._store.writing() as transaction:
             series = transaction.lock_series(series_id)
-            yield transaction, series if series.revision == revision else None
+            if series.revision != revision:
+                return
+            completeness.reopen(transaction, series)
+            jobs.hold_result(transaction, series.job, reason)
+            advance(series, Event.SET_ASIDE)
 
 
 def route(
-    settings: Settings, series: SeriesRow, paths: list[Path]
+    settings: Settings,
+    series: SeriesRow,
+    paths: list[Path],
 ) -> Assignment | Refusal:
-    """By the first image that is not a localizer."""
+    """Find the route that a series takes, or the reason why it takes none."""
     try:
         with holding_on_damage("The series cannot be routed"):
-            slices = (
-                image for image in map(Instance.read, paths) if not image.is_localizer
-            )
-            image = next(slices, None) or Instance.read(paths[0])
+            image = _image_to_route_by(paths)
             candidate = Candidate(series.called_ae, series.calling_ae, image)
             chosen = choose_route(settings.routes, candidate)
     except HoldError as error:
         return Refusal(State.HELD, str(error))
-    if isinstance(chosen, str):
+
+    if isinstance(chosen, str):  # why no route matches
         return Refusal(State.IGNORED, chosen)
-    keys = chosen.keys
     return Assignment(
-        chosen.name, keys.template, list(keys.destinations), keys.priority
+        route=chosen.name,
+        template=chosen.keys.template,
+        destinations=list(chosen.keys.destinations),
+        priority=chosen.keys.priority,
     )
+
+
+def _image_to_route_by(paths: list[Path]) -> Instance:
+    """The first image that is not a localizer, or else the first of all."""
+    for path in paths:
+        image = Instance.read(path)
+        if not image.is_localizer:
+            return image
+    return Instance.read(paths[0])
+
+
+def _needs_route(job: Job) -> bool:
+    """A receiving job that has a reason needs none: a worker has found it at fault."""
+    return job.state == State.RECEIVING and not job.reason
 
 
 def _act_on(
@@ -173,32 +204,46 @@ def _act_on(
     outcome: Assignment | Refusal | None,
     settings: Settings,
 ) -> None:
-    job, is_complete = series.job, series.phase == Phase.COMPLETE
+    """Queue, hold or ignore a receiving job, unless it is too early for that."""
+    job = series.job
+    is_complete = series.phase == Phase.COMPLETE
     _announce(transaction, job)
-    if job.reason:  # the worker's early verdict, and nothing has come to change it
+
+    if job.reason:
+        # This is the worker's early verdict, and nothing has come to change it.
         outcome = Refusal(State.HELD, job.reason)
-    if isinstance(outcome, Assignment):
-        # An archive that forwards as it receives does not know the count yet.
-        if is_complete or not settings.source_to_ask(
-            series.count_source, series.calling_ae
-        ):
-            jobs.queue(transaction, job, outcome)
-    elif outcome and (
-        is_complete or series.losses
-    ):  # else more images may yet change it
-        jobs.move(transaction, job, outcome.state, outcome.reason)
+
+    match outcome:
+        case Assignment():
+            # An archive that forwards as it receives does not know the count yet.
+            if is_complete or not _has_source_to_ask(series, settings):
+                jobs.queue(transaction, job, outcome)
+        case Refusal():
+            # Without either of these, more images may yet change the outcome.
+            if is_complete or series.losses:
+                jobs.move(transaction, job, outcome.state, outcome.reason)
+
+
+def _has_source_to_ask(series: SeriesRow, settings: Settings) -> bool:
+    """Whether the worker will ask the source by C-FIND how many images there are."""
+    source = settings.source_to_ask(series.count_source, series.calling_ae)
+    return source is not None
 
 
 def _announce(transaction: Transaction, job: Job) -> None:
+    """Tell the audit trail how many images the job has, unless it knows that count."""
     series = job.series
     job.instances = len(series.current_images)
-    if job.instances != job.announced:
-        transaction.record(
-            "extended" if job.announced else "received",
-            job,
-            peer=series.peer,
-            called_ae=series.called_ae,
-            modality=series.modality,
-            instances=job.instances,
-        )
-        job.announced = job.instances
+    if job.instances == job.announced:
+        return
+
+    event = "extended" if job.announced else "received"
+    transaction.record(
+        event,
+        job,
+        peer=series.peer,
+        called_ae=series.called_ae,
+        modality=series.modality,
+        instances=job.instances,
+    )
+    job.announced = job.instances

@@ -1,4 +1,4 @@
-"""Taking stock when a transfer ends: what it brought, what it lost, and how long to wait now."""
+"""Taking stock after a transfer: what it brought, what it lost, how long to wait."""
 
 from collections.abc import Sequence
 
@@ -20,74 +20,120 @@ def take_stock(
     transfer: Transfer,
     quiet_seconds: float,
 ) -> None:
+    """Record a transfer that has ended, in its series, which must be locked."""
     series.transfers = [row for row in series.transfers if row.id != transfer.row_id]
     jobs.require_job(transaction, series, transfer.arrival.patient_id)
     completeness.reopen(transaction, series)
 
     is_first = not series.images
-    keys = {key_in(image.file) for image in transfer.stored}
-    if keys:
-        identity.file_under(transaction, series, transfer.arrival.patient_id)
-        _add_images(series, transfer.stored, transfer.revision)
-        strays.acquit_others(transaction, series, keys)
-        series.study_uid = transfer.arrival.study_uid
-        series.modality = transfer.arrival.modality
-        series.is_resent = True
+    brought_keys = {key_in(image.file) for image in transfer.stored}
+    if brought_keys:
+        _record_images(transaction, series, transfer, brought_keys)
     count = len(series.current_images)
     if not series.job.deliveries:
         series.job.instances = count
 
-    came_whole = len(keys) == count
-    lost = list(transfer.lost)
-    # A fault close by in time counts only against a series that does not speak for itself.
-    if not came_whole or count < 2 or completeness.late_start(series):
-        lost += _faults_close_by(transaction, transfer, is_first)
-    for each in lost:
-        losses.add_loss(series, each, transfer.revision, transfer.stored)
-    if lost:
-        transaction.record("interrupted", series.job, peer=series.peer, instances=count)
+    came_whole = len(brought_keys) == count
+    all_lost = list(transfer.lost)
+    # A fault close by in time does not count against a series that speaks for itself.
+    speaks_for_itself = came_whole and _looks_whole(series)
+    if not speaks_for_itself:
+        all_lost += _faults_close_by(transaction, transfer, is_first)
+
+    if all_lost:
+        _record_losses(transaction, series, transfer, all_lost)
     elif transfer.is_before_abort:
         losses.add_doubt(series, BEFORE_ABORT)
     elif came_whole:
         series.doubts = []
 
-    is_sure = came_whole and not completeness.doubts(series)
-    wait_seconds = (
-        quiet_seconds if is_sure else quiet_seconds * completeness.LONG_WAIT_FACTOR
-    )
+    wait_seconds = quiet_seconds
+    if not came_whole or completeness.doubts(series):
+        wait_seconds *= completeness.LONG_WAIT_FACTOR
     phases.begin_quiet_period(series, transaction.now, wait_seconds)
+
     # Work starts at once, unless the sender seems to be in the middle of the series.
-    is_finished = len(keys) > 1 and (came_whole or bool(lost))
-    delay_seconds = 0 if is_finished else quiet_seconds
-    completeness.let_rest(series, transaction.now + delay_seconds)
+    brought_several = len(brought_keys) > 1
+    due_at = transaction.now
+    is_finished = brought_several and (came_whole or all_lost)
+    if not is_finished:
+        due_at += quiet_seconds
+    completeness.let_rest(series, due_at)
 
 
-def _faults_close_by(
-    transaction: Transaction, transfer: Transfer, is_first: bool
-) -> list[Lost]:
-    """Stray losses just before the series began, and an abort in a later series of its batch."""
-    found = strays.before(transaction, transfer.arrival) if is_first else []
-    if transfer.is_before_abort:
-        found.append(Lost(Sign.INTERRUPTED))
-    return found
+def _record_images(
+    transaction: Transaction,
+    series: SeriesRow,
+    transfer: Transfer,
+    keys: set[str],
+) -> None:
+    arrival = transfer.arrival
+    identity.file_under(transaction, series, arrival.patient_id)
+    _add_image_rows(series, transfer.stored, transfer.revision)
+    strays.acquit_others(transaction, series, keys)
+    series.study_uid = arrival.study_uid
+    series.modality = arrival.modality
+    series.is_resent = True
 
 
-def _add_images(series: SeriesRow, stored: Sequence[Stored], revision: int) -> None:
-    """The same bytes again need no comparison. Other bytes under a known UID get another row."""
-    latest = {row.key: row for row in series.images}
+def _add_image_rows(series: SeriesRow, stored: Sequence[Stored], revision: int) -> None:
+    """Give each new file a row, also if its image is known with other bytes."""
+    latest_by_key = {row.key: row for row in series.images}
     for image in stored:
         key = key_in(image.file)
-        if key not in latest or latest[key].is_excused:
-            series.content_digest = ""
-        if key in latest and latest[key].file == image.file:
-            latest[key].last_brought = max(latest[key].last_brought, revision)
-            latest[key].is_excused = False
+        known = latest_by_key.get(key)
+        if known is None or known.is_excused:
+            series.content_digest = ""  # no result was made with this image
+
+        if known and known.file == image.file:
+            # The same bytes have come again, which needs no comparison.
+            known.last_brought = max(known.last_brought, revision)
+            known.is_excused = False
             continue
-        latest[key] = ImageRow(
+
+        row = ImageRow(
             key=key,
             file=image.file,
             number=image.number,
             first_brought=revision,
             last_brought=revision,
         )
-        series.images.append(latest[key])
+        latest_by_key[key] = row
+        series.images.append(row)
+
+
+def _looks_whole(series: SeriesRow) -> bool:
+    """Whether the series has several images, and their numbers start at the start."""
+    if len(series.current_images) < 2:
+        return False
+    return completeness.late_start(series) is None
+
+
+def _faults_close_by(
+    transaction: Transaction,
+    transfer: Transfer,
+    is_first: bool,
+) -> list[Lost]:
+    """Stray losses just before the series began, and an abort later in its batch."""
+    faults = []
+    if is_first:
+        faults = strays.remembered_for(transaction, transfer.arrival)
+    if transfer.is_before_abort:
+        faults.append(Lost(Sign.INTERRUPTED))
+    return faults
+
+
+def _record_losses(
+    transaction: Transaction,
+    series: SeriesRow,
+    transfer: Transfer,
+    all_lost: list[Lost],
+) -> None:
+    for lost in all_lost:
+        losses.add_loss(series, lost, transfer.revision, transfer.stored)
+    transaction.record(
+        "interrupted",
+        series.job,
+        peer=series.peer,
+        instances=len(series.current_images),
+    )

@@ -3,79 +3,120 @@
 from collections.abc import Collection
 from dataclasses import asdict
 
-from sqlalchemy import delete, select
+from sqlalchemy import Select, delete, select
 
 from contour_node.store.schema import Job, Loss, SeriesRow, StrayLoss, TransferRow
 from contour_node.store.states import Sign, State
 from contour_node.store.store import Transaction
-from contour_node.workflow import completeness
+from contour_node.workflow import completeness, phases
 from contour_node.workflow.transfers import Arrival, Lost, Peer
 
 _UNSENT = (State.RECEIVING, State.QUEUED, State.RUNNING, State.SENDING)
 
 
 def blame_waiting_series(
-    transaction: Transaction, peer: Peer | None, lost: Lost
+    transaction: Transaction,
+    peer: Peer | None,
+    lost: Lost,
 ) -> None:
-    """Those of this peer that are not yet complete. With no peer, all whose result is unsent."""
-    with_open_transfer = select(TransferRow.series_id)
-    with_deadline = select(SeriesRow.id).where(SeriesRow.due_at >= 0)
+    """Add a loss to each series of this peer that is not yet complete.
+
+    With no peer, it is added to every series whose result has not been sent.
+    """
     if peer:
-        waiting = with_open_transfer.union(with_deadline)
-        suspects = (
-            select(SeriesRow).where(SeriesRow.id.in_(waiting)).filter_by(**asdict(peer))
-        )
+        suspects = _incomplete_series_of(peer)
     else:
-        unsent = select(Job.series_id).where(Job.state.in_(_UNSENT))
-        on_hold = select(Loss.series_id)  # a transfer could lift their holds
-        suspects = select(SeriesRow).where(
-            SeriesRow.id.in_(unsent.union(with_deadline, on_hold))
+        suspects = _unsent_series()
+    locked = suspects.order_by(SeriesRow.id).with_for_update()
+
+    for series in transaction.session.scalars(locked):
+        if not lost.may_belong_to(series.job.patient_id, series.study_uid):
+            continue
+        completeness.suspect(transaction, series, lost)
+        transaction.record(
+            "interrupted",
+            series.job,
+            peer=peer,
+            instances=len(series.images),
         )
-    for series in transaction.session.scalars(
-        suspects.order_by(SeriesRow.id).with_for_update()
-    ):
-        if lost.may_belong_to(series.job.patient_id, series.study_uid):
-            completeness.suspect(transaction, series, lost)
-            transaction.record(
-                "interrupted", series.job, peer=peer, instances=len(series.images)
-            )
 
 
 def remember(transaction: Transaction, peer: Peer, lost: Lost, seconds: float) -> None:
-    """It may have been the first image of a series that has yet to begin."""
-    transaction.session.execute(
-        delete(StrayLoss).where(StrayLoss.expires_at < transaction.now)
+    """Keep a loss for a while: it may be the first image of a series yet to begin."""
+    has_expired = StrayLoss.expires_at < transaction.now
+    transaction.session.execute(delete(StrayLoss).where(has_expired))
+
+    stray = StrayLoss(
+        details={"peer": asdict(peer), "lost": asdict(lost)},
+        expires_at=transaction.now + seconds,
     )
-    details = {"peer": asdict(peer), "lost": asdict(lost)}
-    transaction.session.add(
-        StrayLoss(details=details, expires_at=transaction.now + seconds)
-    )
+    transaction.session.add(stray)
 
 
-def before(transaction: Transaction, arrival: Arrival) -> list[Lost]:
+def remembered_for(transaction: Transaction, arrival: Arrival) -> list[Lost]:
     """The remembered losses that may belong to a series which has just begun."""
-    found = []
     recent = select(StrayLoss).where(StrayLoss.expires_at >= transaction.now)
+    suspected = []
     for stray in transaction.session.scalars(recent):
-        fields = stray.details["lost"]
-        lost = Lost(**fields | {"sign": Sign(fields["sign"])})
-        is_same_peer = Peer(**stray.details["peer"]) == arrival.peer
-        if is_same_peer and lost.may_belong_to(arrival.patient_id, arrival.study_uid):
-            found.append(lost)
-    return found
+        lost = _lost_in(stray)
+        peer = Peer(**stray.details["peer"])
+        if peer != arrival.peer:
+            continue
+        if lost.may_belong_to(arrival.patient_id, arrival.study_uid):
+            suspected.append(lost)
+    return suspected
 
 
 def acquit_others(
-    transaction: Transaction, series: SeriesRow, keys: Collection[str]
+    transaction: Transaction,
+    series: SeriesRow,
+    keys: Collection[str],
 ) -> None:
-    """These images have come, as part of this series, so no other series has lost them."""
-    for stray in transaction.session.scalars(select(StrayLoss)).all():
-        if any(key in keys for key in stray.details["lost"]["image_keys"]):
-            transaction.session.delete(stray)
-    suspected = select(Loss).where(Loss.is_suspected, Loss.series_id != series.id)
-    for loss in transaction.session.scalars(suspected).all():
+    """These images have come as part of this series, so no other has lost them."""
+    session = transaction.session
+    for stray in session.scalars(select(StrayLoss)).all():
+        lost = _lost_in(stray)
+        if any(key in keys for key in lost.image_keys):
+            session.delete(stray)
+
+    suspected = select(Loss).where(
+        Loss.is_suspected,
+        Loss.series_id != series.id,
+    )
+    for loss in session.scalars(suspected).all():
         if any(key in keys for key in loss.image_keys):
-            other = transaction.lock_series(loss.series_id)
-            completeness.reopen(transaction, other)
-            other.losses.remove(loss)
-            completeness.let_rest(other, transaction.now)
+            _acquit(transaction, loss)
+
+
+def _incomplete_series_of(peer: Peer) -> Select[SeriesRow]:
+    with_open_transfer = select(TransferRow.series_id)
+    with_deadline = select(SeriesRow.id).where(phases.HAS_DEADLINE)
+    series_ids = with_open_transfer.union(with_deadline)
+    return select(SeriesRow).where(
+        SeriesRow.id.in_(series_ids),
+        SeriesRow.calling_ae == peer.calling_ae,
+        SeriesRow.called_ae == peer.called_ae,
+        SeriesRow.host == peer.host,
+    )
+
+
+def _unsent_series() -> Select[SeriesRow]:
+    is_unsent = Job.state.in_(_UNSENT)
+    with_unsent_job = select(Job.series_id).where(is_unsent)
+    with_deadline = select(SeriesRow.id).where(phases.HAS_DEADLINE)
+    on_hold = select(Loss.series_id)  # a transfer could lift their holds
+    series_ids = with_unsent_job.union(with_deadline, on_hold)
+    return select(SeriesRow).where(SeriesRow.id.in_(series_ids))
+
+
+def _lost_in(stray: StrayLoss) -> Lost:
+    fields = dict(stray.details["lost"])
+    fields["sign"] = Sign(fields["sign"])
+    return Lost(**fields)
+
+
+def _acquit(transaction: Transaction, loss: Loss) -> None:
+    series = transaction.lock_series(loss.series_id)
+    completeness.reopen(transaction, series)
+    series.losses.remove(loss)
+    completeness.let_rest(series, transaction.now)

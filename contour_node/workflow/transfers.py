@@ -1,4 +1,8 @@
-"""What an association reports: whose images it brought, and which may have been lost."""
+"""What an association reports: whose images it brought, and which it may have lost.
+
+A `Peer`, an `Arrival` and a `Lost` are also stored as JSON, under the names of their
+fields.
+"""
 
 import threading
 from dataclasses import dataclass, field
@@ -9,6 +13,8 @@ from contour_node.store.states import Sign
 
 @dataclass(frozen=True)
 class Peer:
+    """Who has opened an association, and which of the node's AE titles it called."""
+
     calling_ae: str
     called_ae: str  # in upper case
     host: str
@@ -32,11 +38,16 @@ class Arrival:
 
     @property
     def key(self) -> str:
+        """The name of the series' folder in the spool."""
         return key_of(self.series_uid, self.called_ae)
 
     @property
     def peer(self) -> Peer:
-        return Peer(self.calling_ae, self.called_ae, self.host)
+        return Peer(
+            calling_ae=self.calling_ae,
+            called_ae=self.called_ae,
+            host=self.host,
+        )
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ class Stored:
     """An image that was acknowledged."""
 
     file: str
-    number: int | None = None
+    number: int | None = None  # its InstanceNumber, if it is a single slice
 
 
 @dataclass(frozen=True)
@@ -52,14 +63,17 @@ class Lost:
     """A sign of loss, with all that is known of the image that it cost."""
 
     sign: Sign
-    image_keys: tuple[str, ...] = ()  # two, where the command and the data set disagree
+    # There are two keys if the command and the data set disagree about the image's UID.
+    image_keys: tuple[str, ...] = ()
     is_suspected: bool = False  # its series is not known
     patient_id: str = ""
     study_uid: str = ""
 
     def may_belong_to(self, patient_id: str, study_uid: str) -> bool:
-        pairs = ((self.patient_id, patient_id), (self.study_uid, study_uid))
-        return all(ours == theirs for ours, theirs in pairs if ours and theirs)
+        """Whether the image is not known to be of another patient or another study."""
+        if _are_known_to_differ(self.patient_id, patient_id):
+            return False
+        return not _are_known_to_differ(self.study_uid, study_uid)
 
 
 @dataclass(eq=False)
@@ -72,10 +86,18 @@ class Transfer:
     # The association broke off only after it had gone on to another series.
     is_before_abort: bool = False
     is_in_backlog: bool = False  # its beginning could not be recorded at first
-    # Known once the queue has recorded that it began.
+
+    # These three are known once the queue has recorded that it began.
     row_id: int | None = None
     series_id: int = 0
     revision: int = 0
-    lock: threading.Lock = field(
-        default_factory=threading.Lock
-    )  # so that it begins only once
+
+    # This is held while its beginning is recorded, so that it begins only once.
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def _are_known_to_differ(first: str, second: str) -> bool:
+    """An empty value is unknown, and may be the same as any other."""
+    if not first or not second:
+        return False
+    return first != second

@@ -1,43 +1,46 @@
-"""The queue as a worker sees it: claim a job under a lease, then publish or give it up."""
+"""The queue as a worker sees it: claim a job, then publish its result or give it up."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Select, select
 
 from contour_node.store.schema import Delivery, Job, SeriesRow
 from contour_node.store.states import Phase, State
-from contour_node.store.store import LEASE_SECONDS, Store, Transaction
-from contour_node.workflow import completeness, identity, jobs
+from contour_node.store.store import Store, Transaction
+from contour_node.workflow import completeness, identity, jobs, leases
+from contour_node.workflow.leases import Lease, Leases
 
 MAX_FAILURES = 3
+_WORKER_DIED = "The worker died while contouring this series."
 
 
 @dataclass(frozen=True)
 class Claim:
-    job_id: int
-    series_id: int
-    number: int
-    key: str
+    """A leased job, with all that a worker needs to contour it without the queue."""
+
+    lease: Lease
+    key: str  # names the series' folder in the spool
     images: list[Path]
     doubts: list[str]
-    is_released: bool
+    is_released: bool  # an operator vouches that the series is whole
     calling_ae: str
     count_source: str
     count_host: str
     template: str
     destinations: list[str]
-    replaces: dict[
-        str, str
-    ]  # by destination: the UID of the structure set that it may hold
+    # The UID of the earlier structure set that a destination may have, by its name.
+    replaces: dict[str, str]
+
+    @property
+    def job_id(self) -> int:
+        return self.lease.row_id
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What a result was made from: columns of its job."""
+    """What a result was made from. Each field is named after a column of the job."""
 
     content_digest: str
     patient_id: str
@@ -49,47 +52,34 @@ class Origin:
 
 
 class Work:
+    """One worker's dealings with the queue."""
+
     def __init__(self, store: Store, owner: str) -> None:
         self._store = store
-        self._owner = owner
+        self._leases = Leases(store, Job, owner)
 
     def claim(self) -> Claim | None:
-        queued = select(Job).join(SeriesRow).where(Job.state == State.QUEUED)
-        with self._store.reading() as session:
-            if session.scalar(queued.limit(1)) is None:
-                return None
-        first = queued.order_by(Job.priority.desc(), Job.failures, Job.id).limit(1)
+        """Lease the most urgent job in the queue, if there is any."""
+        queued = _jobs_in(State.QUEUED)
+        if not leases.finds_any(self._store, queued):
+            return None
+
+        # A job that has failed before goes behind the others, so that it blocks none.
+        in_turn = queued.order_by(
+            Job.priority.desc(),
+            Job.failures,
+            Job.id,
+        )
         with self._store.writing() as transaction:
-            job = transaction.session.scalar(first.with_for_update(skip_locked=True))
+            job = leases.lock_first(transaction, in_turn)
             if job is None:
                 return None
             jobs.move(transaction, job, State.RUNNING)
-            job.claims += 1
-            job.owner = self._owner
-            job.alive_at = transaction.now
-            series = job.series
-            earlier = [delivery for each in series.jobs for delivery in each.deliveries]
-            exposed = [delivery for delivery in earlier if delivery.is_exposed]
-            return Claim(
-                job_id=job.id,
-                series_id=series.id,
-                number=job.claims,
-                key=series.key,
-                images=completeness.image_paths(self._store.spool, series),
-                doubts=completeness.doubts(series),
-                is_released=series.is_released,
-                calling_ae=series.calling_ae,
-                count_source=series.count_source,
-                count_host=series.count_host,
-                template=job.template,
-                destinations=job.destinations,
-                replaces={each.destination: each.rtstruct_uid for each in exposed},
-            )
+            self._leases.take(transaction, job)
+            return self._claim_on(job)
 
     def keep_alive(self, claim: Claim) -> None:
-        with self._store.writing() as transaction:
-            mine = update(Job).where(Job.id == claim.job_id, Job.claims == claim.number)
-            transaction.session.execute(mine.values(alive_at=transaction.now))
+        self._leases.renew(claim.lease)
 
     def publish(
         self,
@@ -98,89 +88,138 @@ class Work:
         deliveries: list[Delivery],
         summary: dict[str, Any],
     ) -> bool:
-        """False if the claim has been lost, to a late image or to another worker."""
-        with self._claimed(claim) as (transaction, job):
+        """Hand a result to the sender.
+
+        Returns False if the claim has been lost, to a late image or to another worker.
+        """
+        with self._store.writing() as transaction:
+            job = self._lock_if_ours(transaction, claim)
             if job is None:
                 return False
+
             job.deliveries = deliveries
             job.instances = len(claim.images)
-            for column, value in asdict(origin).items():
-                setattr(job, column, value)
-            job.series.content_digest = origin.content_digest
+            _store_origin(job, origin)
             jobs.move(transaction, job, State.SENDING)
-            uids = list(
-                dict.fromkeys(filter(None, (each.rtstruct_uid for each in deliveries)))
-            )
             transaction.record(
-                "contoured", job, route=job.route, rtstruct_uid=uids, **summary
+                "contoured",
+                job,
+                route=job.route,
+                rtstruct_uid=_rtstruct_uids(deliveries),
+                **summary,
             )
+
+            # A delivery can be held or failed from the start.
             jobs.follow_deliveries(transaction, job)
             for delivery in deliveries:
                 jobs.report_setback(transaction, delivery)
+
             identity.compare_with_twins(transaction, job.series)
             return True
 
     def hold(self, claim: Claim, reason: str) -> None:
-        """While more images may still come, the verdict waits."""
-        with self._claimed(claim) as (transaction, job):
-            if job:
-                is_final = job.series.phase == Phase.COMPLETE
-                jobs.move(
-                    transaction,
-                    job,
-                    State.HELD if is_final else State.RECEIVING,
-                    reason,
-                )
+        """Hold the job. While more images may still come, it only keeps the reason."""
+        with self._store.writing() as transaction:
+            job = self._lock_if_ours(transaction, claim)
+            if job is None:
+                return
+            if job.series.phase == Phase.COMPLETE:
+                state = State.HELD
+            else:
+                state = State.RECEIVING
+            jobs.move(transaction, job, state, reason)
 
     def fail(self, claim: Claim, reason: str) -> None:
-        with self._claimed(claim) as (transaction, job):
-            if job:
+        with self._store.writing() as transaction:
+            job = self._lock_if_ours(transaction, claim)
+            if job is not None:
                 _count_failure(transaction, job, reason)
 
     def hand_back(self, claim: Claim) -> None:
-        with self._claimed(claim) as (transaction, job):
-            if job:
+        """Put the job back in the queue, without counting a failure."""
+        with self._store.writing() as transaction:
+            job = self._lock_if_ours(transaction, claim)
+            if job is not None:
                 jobs.move(transaction, job, State.QUEUED)
 
     def take_back_abandoned(self, also_own: bool = False) -> None:
-        is_abandoned = (
-            func.abs(Job.alive_at - self._store.clock.steady()) > LEASE_SECONDS
-        )
-        if also_own:
-            is_abandoned |= Job.owner == self._owner
-        abandoned = (
-            select(Job).join(SeriesRow).where(Job.state == State.RUNNING, is_abandoned)
-        )
+        """Count a failure for each job whose worker has died."""
+        running = _jobs_in(State.RUNNING)
+        abandoned = running.where(self._leases.abandoned(also_own))
         with self._store.writing() as transaction:
-            found = transaction.session.scalars(
-                abandoned.with_for_update(skip_locked=True)
-            )
-            for job in found.all():
-                _count_failure(
-                    transaction, job, "The worker died while contouring this series."
-                )
+            for job in leases.lock_all(transaction, abandoned):
+                _count_failure(transaction, job, _WORKER_DIED)
 
-    @contextmanager
-    def _claimed(self, claim: Claim) -> Iterator[tuple[Transaction, Job | None]]:
-        with self._store.writing() as transaction:
-            job = transaction.lock_series(claim.series_id).job
-            is_ours = (job.id, job.claims, job.state) == (
-                claim.job_id,
-                claim.number,
-                State.RUNNING,
-            )
-            yield transaction, job if is_ours else None
+    def _claim_on(self, job: Job) -> Claim:
+        series = job.series
+        replaces = _exposed_rtstruct_uids(series)
+        lease = Lease(
+            series_id=series.id,
+            row_id=job.id,
+            number=job.claims,
+        )
+        return Claim(
+            lease=lease,
+            key=series.key,
+            images=completeness.image_paths(self._store.spool, series),
+            doubts=completeness.doubts(series),
+            is_released=series.is_released,
+            calling_ae=series.calling_ae,
+            count_source=series.count_source,
+            count_host=series.count_host,
+            template=job.template,
+            destinations=job.destinations,
+            replaces=replaces,
+        )
+
+    def _lock_if_ours(self, transaction: Transaction, claim: Claim) -> Job | None:
+        """Return the claimed job, unless anything has happened to it since."""
+        job = self._leases.lock_if_latest(transaction, claim.lease)
+        if job is None or job.state != State.RUNNING:
+            return None
+        if job is not job.series.job:
+            return None
+        return job
+
+
+def _jobs_in(state: State) -> Select[Job]:
+    """The join makes a lock on these jobs cover their series too."""
+    with_series = select(Job).join(SeriesRow)
+    return with_series.where(Job.state == state)
+
+
+def _exposed_rtstruct_uids(series: SeriesRow) -> dict[str, str]:
+    """The UID of the latest structure set that each destination may have."""
+    uids = {}
+    for job in series.jobs:
+        for delivery in job.deliveries:
+            if delivery.is_exposed:
+                uids[delivery.destination] = delivery.rtstruct_uid
+    return uids
+
+
+def _rtstruct_uids(deliveries: list[Delivery]) -> list[str]:
+    """Each UID once, since destinations may share a structure set."""
+    uids: list[str] = []
+    for delivery in deliveries:
+        uid = delivery.rtstruct_uid
+        if uid and uid not in uids:
+            uids.append(uid)
+    return uids
+
+
+def _store_origin(job: Job, origin: Origin) -> None:
+    for column, value in asdict(origin).items():
+        setattr(job, column, value)
+    job.series.content_digest = origin.content_digest
 
 
 def _count_failure(transaction: Transaction, job: Job, reason: str) -> None:
+    """Queue the job again, or fail it for good once it has been tried too often."""
     job.failures += 1
     if job.failures >= MAX_FAILURES:
-        jobs.move(
-            transaction,
-            job,
-            State.FAILED,
-            f"{reason} It was tried {job.failures} times.",
-        )
+        reason = f"{reason} It was tried {job.failures} times."
+        jobs.move(transaction, job, State.FAILED, reason)
     else:
         jobs.move(transaction, job, State.QUEUED, reason)
         transaction.record("requeued", job, reason=reason)

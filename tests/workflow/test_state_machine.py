@@ -1,7 +1,7 @@
-"""The workflow's promises hold on any bad day, and the machine notices each rule that is missing.
+"""The workflow's promises hold on any bad day, and the machine notices a missing rule.
 
-`BAD_DAYS=2000 pytest tests/workflow` searches for longer. It then also has to find each missing
-rule by itself, where it is otherwise shown a short day that exposes it.
+`BAD_DAYS=2000 pytest tests/workflow` searches for longer. It then also has to find each
+missing rule by itself, where it is otherwise shown a short day that exposes it.
 """
 
 import os
@@ -15,8 +15,8 @@ from contour_node.store.states import Sign
 from contour_node.workflow import (
     backlog,
     completeness,
+    corrections,
     delivery,
-    identity,
     jobs,
     losses,
     outbox,
@@ -40,7 +40,7 @@ def _new_wards(tmp_path, monkeypatch):
 
 @pytest.fixture
 def expect(monkeypatch):
-    """Checks that a day passes, and that it fails with `symptom` once a rule is replaced."""
+    """Check that a day passes, and fails with `symptom` once a rule is replaced."""
 
     def live(day):
         machine = BadDay()
@@ -72,11 +72,10 @@ def test_without_comparing_versions_a_correction_gets_the_old_result(expect):
         machine.send_corrected(MOVED, WHOLE)
 
     def all_alike(comparison, _digester):
-        return identity.Findings(
-            {path.name: "the same" for path in comparison.versions}
-        )
+        digests = {path.name: "the same" for path in comparison.versions}
+        return corrections.Findings(digests)
 
-    expect(day, "other content", identity.Comparison, "run", all_alike)
+    expect(day, "other content", corrections.Comparison, "run", all_alike)
 
 
 def test_without_the_digest_a_stale_result_leaves_after_retention(expect):
@@ -84,12 +83,12 @@ def test_without_the_digest_a_stale_result_leaves_after_retention(expect):
         machine.begin(morning="deleted")
         machine.send_corrected(MOVED, WHOLE)
 
-    def by_uids_alone(transaction, series, findings, conclude=identity.conclude):
+    def by_uids_alone(transaction, series, findings, conclude=corrections.conclude):
         if findings.series_digest:
             findings = replace(findings, series_digest=series.job.content_digest)
         conclude(transaction, series, findings)
 
-    expect(day, "other content", identity, "conclude", by_uids_alone)
+    expect(day, "other content", corrections, "conclude", by_uids_alone)
 
 
 def test_without_recalls_nobody_learns_of_an_outdated_result(expect):
@@ -118,13 +117,8 @@ def test_if_refusals_do_not_count_a_partial_scan_leaves(expect):
         machine.send([0, 1, 2], pause=1)
         machine.send_one_that_is_refused([], 3)
 
-    expect(
-        day,
-        "unanswered",
-        losses,
-        "_ANSWERS",
-        losses._ANSWERS | {Sign.REFUSED: lambda *_: True},
-    )
+    always_answered = losses._ANSWERS | {Sign.REFUSED: lambda *_: True}
+    expect(day, "unanswered", losses, "_ANSWERS", always_answered)
 
 
 def test_if_aborts_do_not_count_a_partial_scan_leaves(expect):
@@ -142,7 +136,7 @@ def test_without_the_backlog_a_full_disk_lets_a_partial_scan_leave(expect):
         machine.fill_the_disk(0, [2, 3], heals=True)
 
     def try_once(_backlog, change):
-        return backlog._is_dealt_with(change)
+        return backlog._try_change(change)
 
     expect(day, "unanswered", backlog.Backlog, "write", try_once)
 
@@ -171,9 +165,10 @@ def test_if_confirmations_are_forgotten_a_retry_repeats_them(expect):
 
     def from_the_start(self, attempt, problem, address, finish=outbox.Outbox.finish):
         if problem:
-            with self._delivery_of(attempt) as (_, row):
-                for each in row.objects:
-                    each.state = outbox.State.SENDING
+            with self._store.writing() as transaction:
+                leased = self._leases.lock_if_latest(transaction, attempt.lease)
+                for row in leased.objects:
+                    row.state = outbox.State.SENDING
         finish(self, attempt, problem, address)
 
     expect(day, "repeated a confirmed object", outbox.Outbox, "finish", from_the_start)

@@ -1,0 +1,135 @@
+"""What a destination's answers do to a delivery, to its job and to the audit trail."""
+
+from collections.abc import Collection
+
+from contour_node.store.schema import Delivery, OutgoingRow
+from contour_node.store.states import Kind, State
+from contour_node.store.store import Transaction
+from contour_node.workflow import jobs
+from contour_node.workflow.answers import Answer, Verdict, state_after
+
+
+def store_answer(
+    delivery: Delivery,
+    row: OutgoingRow,
+    answer: Answer,
+    may_have_it: bool,
+) -> None:
+    """Store the state of one object, and whether the peer may now have the result.
+
+    An answer removes the doubt about this attempt, but not that about an earlier one,
+    which `may_have_it` tells of.
+    """
+    row.state = state_after(answer.verdict, row.kind, may_have_it)
+    row.is_unconfirmed = may_have_it
+    if row.kind != Kind.IMAGE:
+        delivery.is_exposed = _peer_may_have_result(delivery)
+
+
+def report_answer(
+    transaction: Transaction,
+    delivery: Delivery,
+    row: OutgoingRow,
+    answer: Answer,
+    alerts: bool,
+) -> None:
+    """Audit an answer that is a warning or a refusal, once it has been stored."""
+    if row.kind == Kind.IMAGE:
+        what = "an image"
+    else:
+        what = f"the {row.kind}"
+
+    if answer.verdict == Verdict.WARNED:
+        event = "warned"
+        action = f"stored {what} with a warning"
+    elif row.state == State.FAILED:
+        event = "rejected"
+        action = f"refused {what}"
+    else:
+        return
+
+    row.reason = f"the peer {action}, {answer.text}"
+    transaction.record(
+        event,
+        delivery.job,
+        destination=delivery.destination,
+        reason=row.reason,
+    )
+    if alerts:
+        # The peer's comment may name the patient, so it stays out of the alert.
+        text = f"{delivery.destination} {action}: see `contour-node jobs show`."
+        transaction.alert(text, delivery.job)
+
+
+def reason_of(delivery: Delivery, problem: str) -> str:
+    """One sentence with the last complaint about each kind of object, and `problem`."""
+    reason_by_kind = {}
+    for row in delivery.objects:
+        if row.reason:
+            reason_by_kind[row.kind] = row.reason
+
+    reasons = list(reason_by_kind.values())
+    if problem:
+        reasons.append(problem)
+    if not reasons:
+        return ""
+    listed = "; ".join(reasons)
+    return f"{delivery.destination}: {listed}."
+
+
+def state_of_objects(delivery: Delivery) -> State:
+    """The state that its objects give a delivery. Only the RTSTRUCT can fail it."""
+    states = {row.state for row in delivery.objects}
+    if State.SENDING in states:
+        return State.SENDING
+    if delivery.rtstruct.state == State.FAILED:
+        return State.FAILED
+    if State.HELD in states:
+        return State.HELD
+    return State.DELIVERED
+
+
+def audit_attempt(
+    transaction: Transaction,
+    delivery: Delivery,
+    address: str,
+    attempted_ids: Collection[int],
+    earlier_reason: str,
+) -> None:
+    """Audit what is new after an attempt at the objects with these ids."""
+    job = delivery.job
+    rtstruct = delivery.rtstruct
+    details = {
+        "destination": delivery.destination,
+        "peer": address,
+        "rtstruct_uid": delivery.rtstruct_uid,
+    }
+
+    was_sent_now = rtstruct.id in attempted_ids
+    is_news = was_sent_now or delivery.state == State.DELIVERED
+    if rtstruct.state == State.DELIVERED and is_news:
+        total_seconds = transaction.wall_time - job.created_at
+        transaction.record("delivered", job, **details, total_s=total_seconds)
+
+    # A long outage is one line, and not one for each attempt.
+    reason = delivery.reason
+    if reason and reason != earlier_reason:
+        transaction.record("undelivered", job, **details, reason=reason)
+
+
+def update_job(transaction: Transaction, delivery: Delivery) -> None:
+    """Let the job follow a change to this delivery, unless the job has been stopped."""
+    job = delivery.job
+    if job.state == State.SENDING:
+        jobs.follow_deliveries(transaction, job)
+        jobs.report_setback(transaction, delivery)
+
+
+def _peer_may_have_result(delivery: Delivery) -> bool:
+    for row in delivery.objects:
+        if row.kind == Kind.IMAGE:
+            continue
+        was_stored = row.state in (State.DELIVERED, State.HELD)
+        if was_stored or row.is_unconfirmed:
+            return True
+    return False
