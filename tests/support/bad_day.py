@@ -1,7 +1,7 @@
 """A bad day at a hospital, as a Hypothesis state machine.
 
-The machine keeps its own record of what the node has acknowledged, and of each sign of loss. It
-holds every object that leaves against that record.
+The machine keeps its own record of what the node has acknowledged, and of each sign of
+loss. It checks every object that leaves against that record.
 """
 
 import sys
@@ -44,25 +44,25 @@ from tests.support.ward import (
 WHOLE = list(range(SLICES))
 FIRST = Content("ANNA", 1)
 CORRECTIONS = [FIRST, Content("ANNA", 4), Content("BERTA", 1)]
-NO_REPLY, UNREACHABLE = "stores without a reply", "is unreachable"
+NO_REPLY = "stores without a reply"
+UNREACHABLE = "is unreachable"
 # How far a whole scan has come when the day begins.
 MORNINGS = ["nothing", "nothing", "waiting", "delivered", "deleted"]
 UNSENT = ("receiving", "queued", "running", "sending")
 
 parts = st.sampled_from([[0, 1], [0, 1, 2], [2, 3], [3, 2, 1], [0], [3], [1, 3]])
 transfers = st.one_of(st.just(WHOLE), parts)
-pauses = st.sampled_from(
-    [LONG_WAIT, LONG_WAIT, QUIET, 1, None]
-)  # None: no role gets a turn
+# The seconds that pass after a move. With None, no role even gets a turn.
+pauses = st.sampled_from([LONG_WAIT, LONG_WAIT, QUIET, 1, None])
 
 
 @dataclass
 class Sign:
-    """It stands until later transfers have brought all that it waits for, in either way."""
+    """A sign of loss. It stands until transfers have emptied either of its sets."""
 
-    awaited: set
-    resumption: set | None = None
-    is_recorded: bool = True
+    awaited: set  # the slices that answer it
+    resumption: set | None = None  # those that answer it as "the rest of the series"
+    is_recorded: bool = True  # the node could write it down, so it survives a crash
 
     @property
     def stands(self):
@@ -71,21 +71,19 @@ class Sign:
 
 @dataclass
 class Record:
-    latest: dict = field(
-        default_factory=dict
-    )  # by slice: the content last acknowledged
+    """What the machine knows of the day's series, without asking the node."""
+
+    latest: dict = field(default_factory=dict)  # by slice: what was last acknowledged
     here: set = field(default_factory=set)  # the slices that the node has not deleted
     signs: list = field(default_factory=list)
     correction: Sign = field(default_factory=lambda: Sign(set()))
     lost_files: set = field(default_factory=set)
-    excused: set = field(
-        default_factory=set
-    )  # lost files that an operator has vouched for
+    excused: set = field(default_factory=set)  # lost, and released by an operator
     last_arrival: float = 0
 
 
 class BadDay(RuleBasedStateMachine):
-    """Each day is that of one series. Days share a ward, unless one leaves it in disorder."""
+    """Each day has one series. Days share a ward, unless one leaves it in disorder."""
 
     scratch = None  # a folder
     wards: ClassVar[dict] = {}
@@ -94,16 +92,21 @@ class BadDay(RuleBasedStateMachine):
     @initialize(forwards=st.booleans(), morning=st.sampled_from(MORNINGS))
     def begin(self, forwards=False, morning="nothing"):
         self.forwards = forwards
-        options = f"forward_images = {forwards}"
-        self.ward = self.wards.pop(forwards, None) or Ward(
-            Path(mkdtemp(dir=self.scratch)), options
-        )
+        if forwards in self.wards:
+            self.ward = self.wards.pop(forwards)
+        else:
+            folder = Path(mkdtemp(dir=self.scratch))
+            self.ward = Ward(folder, f"forward_images = {forwards}")
         self.ward.destination = self._destination
         self.series = f"1.2.{next(self.numbers)}"
         self.key = key_of(self.series, "CONTOUR")
-        self.record, self.content = Record(), FIRST
-        self.answers, self.faults = [], []
-        self.left, self.confirmed = {}, set()
+        self.record = Record()
+        self.content = FIRST  # what the scanner now sends
+        self.answers = []  # that the destination will give, the last one first
+        self.faults = []  # that the destination has found
+        self.left = {}  # the contents of each result that it has, by UID
+        self.confirmed = set()  # the files that it must not be sent again
+
         if morning != "nothing":
             self.send(WHOLE, pause=1 if morning == "waiting" else QUIET)
         if morning == "deleted":
@@ -135,9 +138,8 @@ class BadDay(RuleBasedStateMachine):
     def send_one_that_is_refused(self, slices, refused, pause=LONG_WAIT):
         reception = self._transfer(slices)
         image = incoming(self.series, refused, self.content)
-        assert reception.take(
-            Incoming(image.sop_class, UID("9"), image.syntax, image.data)
-        ).status
+        with_wrong_uid = Incoming(image.sop_class, UID("9"), image.syntax, image.data)
+        assert reception.take(with_wrong_uid).status
         reception.close(has_ended_well=True)
         self._add_sign(Sign({refused}))
         self._pass(pause)
@@ -180,9 +182,8 @@ class BadDay(RuleBasedStateMachine):
     @rule(index=st.sampled_from(WHOLE), pause=pauses)
     def lose_a_file(self, index, pause=LONG_WAIT):
         self._heal_and_settle()
-        for path in self.ward.store.spool.image_folder(self.key).glob(
-            f"{self._image_key(index)}*"
-        ):
+        folder = self.ward.store.spool.image_folder(self.key)
+        for path in folder.glob(f"{self._image_key(index)}*"):
             path.unlink()
             self.record.lost_files.add(index)
         self._pass(pause)
@@ -210,10 +211,9 @@ class BadDay(RuleBasedStateMachine):
         self._heal_and_settle()
         for job in self._jobs()[-1:]:
             template = [""] if action == "rerun" else []
+            operation = getattr(operations, action)
             with suppress(ContourNodeError):
-                getattr(operations, action)(
-                    self.ward.store, job["id"], *template, "operator"
-                )
+                operation(self.ward.store, job["id"], *template, "operator")
                 self._note_action(action)
         self._pass(pause)
 
@@ -245,9 +245,8 @@ class BadDay(RuleBasedStateMachine):
             assert content_of_image(dcmread(path)) == self.record.latest[index]
         job = self._jobs()[-1]
         assert job["state"] not in ("superseded", "cancelled")
-        assert job["patient_id"] in {
-            content.patient for content in self.record.latest.values()
-        }
+        patients = {content.patient for content in self.record.latest.values()}
+        assert job["patient_id"] in patients
 
     def teardown(self):
         if hasattr(self, "ward") and not sys.exception():
@@ -265,19 +264,18 @@ class BadDay(RuleBasedStateMachine):
             if job["state"] in ("held", "failed"):
                 assert f"Job {job['id']} is {job['state']}" in alerts
         for uid, contents in self.left.items():
-            if any(
-                self.record.latest.get(n, old) != old for n, old in contents.items()
-            ):
-                assert uid in alerts, (
-                    "nobody was warned of a result for outdated images"
-                )
+            if self._is_outdated(contents):
+                assert uid in alerts, "nobody was warned of an outdated result"
+
+    def _is_outdated(self, contents):
+        latest = self.record.latest
+        return any(latest.get(index, old) != old for index, old in contents.items())
 
     def _a_sound_scan_still_gets_through(self):
         self.ward.clock.now += 2 * 86400
         self.confirmed.clear()
-        for _ in range(
-            2
-        ):  # the first time may only lift a hold, or find a result damaged
+        # The first time may only lift a hold, or find a result damaged.
+        for _ in range(2):
             self.send(WHOLE, False, LONG_WAIT)
             self._calm_down()
             if "different patients" in self._jobs()[-1]["reason"]:
@@ -292,10 +290,9 @@ class BadDay(RuleBasedStateMachine):
         answer = self.answers.pop() if self.answers else Verdict.STORED
         if answer == UNREACHABLE:
             raise PeerError(UNREACHABLE)
+        is_kept = answer in (Verdict.STORED, Verdict.WARNED, NO_REPLY)
         try:
-            self._inspect(
-                path, is_kept=answer in (Verdict.STORED, Verdict.WARNED, NO_REPLY)
-            )
+            self._inspect(path, is_kept)
         except Exception as error:  # the sender would swallow it
             self.faults.append(error)
         if answer == NO_REPLY:
@@ -305,84 +302,86 @@ class BadDay(RuleBasedStateMachine):
         return Answer(answer)
 
     def _inspect(self, path, is_kept):
-        record, sent = self.record, dcmread(path)
+        """Check an object that has left the node against the record."""
+        record = self.record
+        sent = dcmread(path)
         assert path.name not in self.confirmed, "a retry repeated a confirmed object"
-        assert not any(sign.stands for sign in record.signs), (
-            "a sign of loss is unanswered"
-        )
+        standing = [sign for sign in record.signs if sign.stands]
+        assert not standing, "a sign of loss is unanswered"
         is_mixed = len({record.latest[index] for index in record.here}) > 1
-        assert not (is_mixed and record.correction.stands), (
-            "only part of the series was corrected"
-        )
+        is_half_corrected = is_mixed and record.correction.stands
+        assert not is_half_corrected, "only part of the series was corrected"
         assert not record.lost_files, "an acknowledged file is missing"
-        assert self.ward.clock.now >= record.last_arrival + QUIET, (
-            "the quiet period was cut short"
-        )
+        quiet_at = record.last_arrival + QUIET
+        assert self.ward.clock.now >= quiet_at, "the quiet period was cut short"
+
         if sent.SOPClassUID != RTStructureSetStorage:
             latest = record.latest[sent.InstanceNumber - 1]
             assert content_of_image(sent) == latest, "an image is of other content"
             return
         assert sent.get("ApprovalStatus") == "UNAPPROVED", "the result is damaged"
         contents = contents_of_result(sent)
-        assert contents.items() <= record.latest.items(), (
-            "the result is of other content"
-        )
-        assert record.here - record.excused <= contents.keys(), (
-            "the result lacks a slice"
-        )
+        is_up_to_date = contents.items() <= record.latest.items()
+        assert is_up_to_date, "the result is of other content"
+        required = record.here - record.excused
+        assert required <= contents.keys(), "the result lacks a slice"
         if is_kept:
             self.left[sent.SOPInstanceUID] = contents
 
     # Keeping the record.
 
     def _transfer(self, slices, is_implicit=False):
-        """Returns the association, still open."""
-        record, reception = self.record, self.ward.reception()
-        acknowledged = [
-            index
-            for index in slices
-            if not reception.take(
-                incoming(self.series, index, self.content, is_implicit)
-            ).status
-        ]
-        if not record.correction.stands and any(
-            record.latest[index] != self.content
-            for index in record.here & set(acknowledged)
-        ):
+        """Send these slices, and return the association, which is still open."""
+        reception = self.ward.reception()
+        acknowledged = set()
+        for index in slices:
+            image = incoming(self.series, index, self.content, is_implicit)
+            reply = reception.take(image)
+            if not reply.status:
+                acknowledged.add(index)
+
+        self._note_acknowledged(acknowledged)
+        for index in set(slices) - acknowledged:
+            self._add_sign(Sign({index}))
+        return reception
+
+    def _note_acknowledged(self, acknowledged):
+        record = self.record
+        repeated = record.here & acknowledged
+        is_corrected = any(record.latest[index] != self.content for index in repeated)
+        if is_corrected and not record.correction.stands:
             record.correction = Sign(set(record.here))
+
         for sign in (*record.signs, record.correction):
-            sign.awaited -= set(acknowledged)
+            sign.awaited -= acknowledged
             if sign.resumption:
-                sign.resumption -= set(acknowledged) - record.here
+                sign.resumption -= acknowledged - record.here
+
         if acknowledged:
             record.last_arrival = self.ward.clock.now
             self.confirmed.clear()
         record.latest |= dict.fromkeys(acknowledged, self.content)
-        record.here |= set(acknowledged)
-        record.lost_files -= set(acknowledged)
-        record.excused -= set(acknowledged)
-        for index in set(slices) - set(acknowledged):
-            self._add_sign(Sign({index}))
-        return reception
+        record.here |= acknowledged
+        record.lost_files -= acknowledged
+        record.excused -= acknowledged
 
     def _note_interruption(self):
-        """It is answered by all that is here, or by two images that are not."""
+        """Add a sign that all slices here answer, or else the two that are absent."""
         absent = set(WHOLE) - self.record.here
-        self._add_sign(
-            Sign(set(self.record.here), absent if len(absent) == 2 else None)
-        )
+        resumption = absent if len(absent) == 2 else None
+        self._add_sign(Sign(set(self.record.here), resumption))
 
     def _add_sign(self, sign):
-        sign.is_recorded = self.ward.writes_left is None and not is_anything_unrecorded(
-            self.ward.store
-        )
+        has_room = self.ward.writes_left is None
+        sign.is_recorded = has_room and not is_anything_unrecorded(self.ward.store)
         self.record.signs.append(sign)
 
     def _note_action(self, action):
         record = self.record
         self.confirmed.clear()
         if action in ("release", "resend"):
-            record.signs, record.correction = [], Sign(set())
+            record.signs = []
+            record.correction = Sign(set())
         if action == "release":
             record.excused |= record.lost_files
             record.lost_files = set()
@@ -390,10 +389,8 @@ class BadDay(RuleBasedStateMachine):
             self._note_deletion()
 
     def _note_deletion(self):
-        if (
-            not self.ward.store.spool.image_folder(self.key).exists()
-            and not self._has_losses()
-        ):
+        folder = self.ward.store.spool.image_folder(self.key)
+        if not folder.exists() and not self._has_losses():
             self.record = Record(latest=self.record.latest)
 
     def _has_losses(self):
@@ -415,6 +412,7 @@ class BadDay(RuleBasedStateMachine):
         return image_key(f"{self.series}.{index}")
 
     def _pass(self, seconds):
+        """Let time pass, and give every role a turn before and after it."""
         if seconds is not None:
             self.ward.work()
             self.ward.clock.now += seconds

@@ -20,58 +20,103 @@ from contour_node.workflow.transfers import Arrival, Stored, Transfer
 from contour_node.workflow.work import Origin, Work
 
 _SETTINGS = load_settings(None)
+_FIRST_PAST_ID = 1_000_000  # above the ids of a test's own rows
 
 
 def add_past_jobs(store, count):
-    ids, done = range(10**6, 10**6 + count), State.DELIVERED
-    about = {"called_ae": "CONTOUR", "modality": "CT", "phase": Phase.COMPLETE}
+    """Add delivered jobs, each with a series and a delivery, without the workflow."""
+    row_ids = range(_FIRST_PAST_ID, _FIRST_PAST_ID + count)
     with store.engine.begin() as connection:
-        connection.execute(
-            insert(SeriesRow),
-            [about | {"id": n, "key": str(n), "uid": str(n)} for n in ids],
-        )
-        times = {"patient_id": "ID", "state": done, "created_at": 0, "updated_at": 0}
-        connection.execute(
-            insert(Job), [times | {"id": n, "series_id": n} for n in ids]
-        )
-        connection.execute(
-            insert(Delivery),
-            [{"job_id": n, "destination": "tps", "state": done} for n in ids],
-        )
+        series = [_past_series(row_id) for row_id in row_ids]
+        connection.execute(insert(SeriesRow), series)
+        jobs = [_past_job(row_id) for row_id in row_ids]
+        connection.execute(insert(Job), jobs)
+        deliveries = [_past_delivery(row_id) for row_id in row_ids]
+        connection.execute(insert(Delivery), deliveries)
+
+
+def _past_series(row_id):
+    return {
+        "id": row_id,
+        "key": str(row_id),
+        "uid": str(row_id),
+        "called_ae": "CONTOUR",
+        "modality": "CT",
+        "phase": Phase.COMPLETE,
+    }
+
+
+def _past_job(row_id):
+    return {
+        "id": row_id,
+        "series_id": row_id,
+        "patient_id": "ID",
+        "state": State.DELIVERED,
+        "created_at": 0,
+        "updated_at": 0,
+    }
+
+
+def _past_delivery(job_id):
+    return {
+        "job_id": job_id,
+        "destination": "tps",
+        "state": State.DELIVERED,
+    }
 
 
 def enqueue(store, uid, priority=0):
-    intake, transfer = (
-        Intake(store, "l", 0),
-        Transfer(Arrival(uid, "CONTOUR", "CT", "h", "ID", "CT")),
+    """Receive a series of one empty file, and queue its job."""
+    intake = Intake(store, owner="l", quiet_seconds=0)
+    arrival = Arrival(
+        series_uid=uid,
+        called_ae="CONTOUR",
+        calling_ae="CT",
+        host="h",
+        patient_id="ID",
+        modality="CT",
     )
+    transfer = Transfer(arrival)
     intake.begin(transfer)
-    name = store.spool.add_image(transfer.arrival.key, "1", [b""], Blanks())
+    name = store.spool.add_image(arrival.key, "1", [b""], Blanks())
     transfer.stored.append(Stored(name))
     intake.end(transfer)
-    with patch.object(
-        settling, "route", return_value=Assignment("r", "body", ["tps"], priority)
-    ):
-        settling.Settling(store, intake.backlog, None).settle(_SETTINGS)
+
+    assignment = Assignment(
+        route="r",
+        template="body",
+        destinations=["tps"],
+        priority=priority,
+    )
+    sweeps = settling.Settling(store, intake.backlog, digester=None)
+    with patch.object(settling, "route", return_value=assignment):
+        sweeps.settle(_SETTINGS)
     intake.end_abandoned_transfers()
 
 
 def publish(work, claim):
     delivery = Delivery(destination="tps", state=State.SENDING)
     delivery.objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name="result.dcm"))
-    return work.publish(claim, Origin("digest", "ID"), [delivery], {})
+    origin = Origin(content_digest="digest", patient_id="ID")
+    return work.publish(claim, origin, [delivery], summary={})
 
 
 def one_job(store, uid):
-    work, outbox = Work(store, "w"), Outbox(store, "s", 1)
+    """Take one job from its arrival to its delivery, and then run every sweep."""
+    work = Work(store, owner="w")
+    outbox = Outbox(store, owner="s", give_up_hours=1)
     enqueue(store, uid)
     publish(work, work.claim())
+
     attempt = outbox.claim("tps")
-    outbox.clear_to_send(attempt, *attempt.objects)
-    outbox.note(attempt, *attempt.objects, Answer(Verdict.STORED), alerts=True)
-    outbox.finish(attempt, "", "peer")
+    [rtstruct] = attempt.objects
+    outbox.clear_to_send(attempt, rtstruct)
+    outbox.note(attempt, rtstruct, Answer(Verdict.STORED), alerts=True)
+    outbox.finish(attempt, problem="", address="peer")
+
     work.take_back_abandoned()
     outbox.fail_unknown(["tps"])
-    delete_old_images(store, 7)
+    delete_old_images(store, keep_days=7)
     export_audit(store)
-    assert list_jobs(store, Filter(limit=1))[0]["state"] == "delivered"
+    [newest] = list_jobs(store, Filter(limit=1))
+    assert newest["state"] == "delivered"

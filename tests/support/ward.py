@@ -1,7 +1,7 @@
 """A node without sockets or threads, for tests that make thousands of moves.
 
-The store, the reception, the workflow and the worker are real. The scanner, the destination and
-the contouring itself are stand-ins, and writes can be made to fail.
+The store, the reception, the workflow and the worker are real. The scanner, the
+destination and the contouring itself are stand-ins, and writes can be made to fail.
 """
 
 import errno
@@ -45,7 +45,7 @@ _GRID = grid((SLICES, 6, 8), (4, 2, 2))
 
 @dataclass(frozen=True)
 class Content:
-    """What an image holds: its patient, and the column in which a small block starts."""
+    """What an image holds: its patient, and the column where a small block starts."""
 
     patient: str
     column: int
@@ -64,30 +64,34 @@ def _images(content):
     with TemporaryDirectory() as folder:
         volume = Volume(values, _GRID, "CT")
         paths = write_series(volume, Path(folder), PatientID=content.patient, **fixed)
-        return list(map(dcmread, paths))
+        return [dcmread(path) for path in paths]
 
 
 def incoming(series, index, content, is_implicit=False):
+    """One slice of a series, as a C-STORE request would bring it."""
     image = _images(content)[index]
-    image.SeriesInstanceUID, image.SOPInstanceUID = series, f"{series}.{index}"
+    image.SeriesInstanceUID = series
+    image.SOPInstanceUID = f"{series}.{index}"
     syntax = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
     data = BytesIO(encode(image, is_implicit, True))
     return Incoming(image.SOPClassUID, image.SOPInstanceUID, syntax, data)
 
 
 def content_of_image(image):
-    return Content(image.PatientID, int(image.pixel_array[2].argmax()))
+    row_through_block = image.pixel_array[2]
+    return Content(image.PatientID, int(row_through_block.argmax()))
 
 
 def contents_of_result(rtstruct):
     """By slice, what the image must have held that each contour was drawn on."""
     contents = {}
     for contour in rtstruct.ROIContourSequence[0].ContourSequence:
-        index = int(
-            contour.ContourImageSequence[0].ReferencedSOPInstanceUID.rpartition(".")[2]
-        )
-        leftmost = _GRID.to_index(np.reshape(contour.ContourData, (-1, 3)))[:, 2].min()
-        contents[index] = Content(rtstruct.PatientID, round(leftmost + 0.5))
+        image_uid = contour.ContourImageSequence[0].ReferencedSOPInstanceUID
+        index = int(image_uid.split(".")[-1])
+        points_lps = np.reshape(contour.ContourData, (-1, 3))
+        points_zyx = _GRID.to_index(points_lps)
+        left_edge = points_zyx[:, 2].min()
+        contents[index] = Content(rtstruct.PatientID, round(left_edge + 0.5))
     return contents
 
 
@@ -103,6 +107,8 @@ def _digests(paths, keywords):
 
 
 class Ward:
+    """A listener, a worker and a sender that act only when `work` is called."""
+
     def __init__(self, folder, options=""):
         config = folder / "node.ini"
         unused = {"port": 1, "tps_port": 1, "node": "", "sections": ""}
@@ -113,14 +119,12 @@ class Ward:
         self.destination = None  # takes a file's path, and returns an Answer
         self.writes_left = None  # until the disk is full
         event.listen(self.store.engine, "before_cursor_execute", self._before_statement)
-        add_image = self.store.spool.add_image
-        self.store.spool.add_image = lambda *given: self._write(
-            OSError, add_image, *given
-        )
+        self._real_add_image = self.store.spool.add_image
+        self.store.spool.add_image = self._add_image
         self.start()
 
     def start(self):
-        """Also stands for a crash, since all that the roles had in memory is dropped."""
+        """Start the roles. As after a crash, all that they had in memory is lost."""
         self.writes_left = None
         self.intake = Intake(self.store, "listener", QUIET)
         self.intake.recover()
@@ -135,9 +139,16 @@ class Ward:
         return Reception(self.intake, SCANNER, self.settings.node, expected)
 
     def work(self, order=("settle", "contour", "send")):
-        for role in order:
+        """Give each role one turn."""
+        turns = {
+            "settle": self._settle,
+            "contour": self._contour,
+            "send": self._send,
+        }
+        for name in order:
+            take_turn = turns[name]
             with suppress(*STORE_FAILURES):
-                getattr(self, f"_{role}")()
+                take_turn()
 
     def _settle(self):
         self.intake.backlog.catch_up()
@@ -158,14 +169,19 @@ class Ward:
             deliver(self._outbox, attempt, connect, "tps")
 
     def _before_statement(self, _connection, _cursor, statement, *_):
-        if statement.startswith(("INSERT", "UPDATE", "DELETE")):
-            self._write(
-                lambda *why: OperationalError(statement, None, OSError(*why)), int
-            )
+        if not statement.startswith(("INSERT", "UPDATE", "DELETE")):
+            return
+        try:
+            self._count_write()
+        except OSError as error:
+            raise OperationalError(statement, None, error) from None
 
-    def _write(self, error, act, *arguments):
+    def _add_image(self, *arguments):
+        self._count_write()
+        return self._real_add_image(*arguments)
+
+    def _count_write(self):
         if self.writes_left == 0:
-            raise error(errno.ENOSPC, "No space left on device")
+            raise OSError(errno.ENOSPC, "No space left on device")
         if self.writes_left:
             self.writes_left -= 1
-        return act(*arguments)
