@@ -53,7 +53,7 @@ def contour_scan(
     stamped = replace(
         structure_set,
         commissioning=commissioning_status(template, settings),
-        doubts=tuple(doubts),
+        scan_warnings=(*doubts, *structure_set.scan_warnings),
     )
     return ContourResult(stamped, scan)
 

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from contour_node.anatomy.body import find_body
+from contour_node.anatomy.patient import Patient
 from contour_node.core.case import Case
 from contour_node.core.mask import Mask
 from contour_node.core.progress import Progress, ignore_progress
 from contour_node.errors import HoldError
 from contour_node.inference.passes import Passes
 from contour_node.models.installed import Model, Models
-from contour_node.structures.checks import findings, require_right_side
 from contour_node.structures.structure_set import Structure, StructureSet
 from contour_node.templates.calculator import Calculator
 from contour_node.templates.providers import (
@@ -25,7 +24,8 @@ from contour_node.templates.providers import (
     Provider,
     require_suitable_scan,
 )
-from contour_node.templates.template import IMAGE, Entry, Template
+from contour_node.templates.review import reviewed_structures
+from contour_node.templates.template import IMAGE, Template
 
 if TYPE_CHECKING:
     from contour_node.inference.engine import Engine
@@ -70,19 +70,21 @@ class Pipeline:
         _require_right_modality(case, template)
         for model in models.values():
             require_suitable_scan(case, model)
-        body = find_body(case.reference)
-        if not body:
+        patient = Patient.found_in(case.reference)
+        if not patient.outline:
             raise HoldError("No patient was found in the images.")
 
-        providers = self._providers(case, body, models)
+        providers = self._providers(case, patient, models)
         provided = {
             name: providers[name].provide(labels)
             for name, labels in template.labels_by_provider().items()
         }
-        calculator = Calculator(template, provided, body)
+        calculator = Calculator(template, provided, patient.outline)
+        structures = reviewed_structures(template, calculator, patient.outline)
         structure_set = StructureSet(
             template=template.name,
-            structures=_checked_structures(template, calculator, body),
+            structures=structures,
+            scan_warnings=_bolus_warnings(patient.bolus, structures),
             models=tuple(str(model) for model in models.values()),
         )
         _require_something_found(structure_set, [provided[name] for name in models])
@@ -91,15 +93,16 @@ class Pipeline:
     def _providers(
         self,
         case: Case,
-        body: Mask,
+        patient: Patient,
         models: dict[str, Model],
     ) -> dict[str, Provider]:
         """The providers for one case, by the name that a formula gives them."""
-        providers: dict[str, Provider] = {IMAGE: ImageProvider(case, body)}
+        providers: dict[str, Provider] = {IMAGE: ImageProvider(case, patient)}
         if models:
-            passes = Passes(self.engine, self._models, case.reference, body)
+            volume = patient.without_bolus(case.reference)
+            passes = Passes(self.engine, self._models, volume, patient.tissue)
             for name, model in models.items():
-                providers[name] = ModelProvider(model, passes)
+                providers[name] = ModelProvider(model, passes, patient.bolus)
         return providers
 
 
@@ -111,37 +114,16 @@ def _require_right_modality(case: Case, template: Template) -> None:
         )
 
 
-def _checked_structures(
-    template: Template,
-    calculator: Calculator,
-    body: Mask,
-) -> tuple[Structure, ...]:
-    masks = {entry.name: calculator.mask_of(entry) for entry in template.sent}
-    for entry in template.sent:
-        if "side" not in entry.skipped_checks:
-            require_right_side(entry.name, masks, body)
-    return tuple(_structure(entry, calculator, body) for entry in template.sent)
-
-
-def _structure(entry: Entry, calculator: Calculator, body: Mask) -> Structure:
-    mask = calculator.mask_of(entry)
-    makers = {source.made_by for source in calculator.sources_of(entry)}
-    made_by = ", ".join(sorted(makers))
-    # A model's limits apply to its own labels, and not to what a formula makes of them.
-    label = calculator.plain_source_of(entry) or Provided(mask, made_by)
-
-    warnings = list(findings(mask, body, label.volume_range_cc, entry.skipped_checks))
-    confidence = label.confidence
-    if mask and confidence and confidence < (label.low_confidence or 0):
-        warnings.append(f"has a low confidence of {confidence:.2f}")
-    return Structure(
-        name=entry.name,
-        mask=mask,
-        term=entry.term,
-        made_by=made_by,
-        warnings=tuple(warnings),
-        confidence=confidence,
-    )
+def _bolus_warnings(bolus: Mask, structures: tuple[Structure, ...]) -> tuple[str, ...]:
+    if not bolus:
+        return ()
+    warning = f"Bolus of {bolus.volume_cc:.0f} cc was found"
+    for structure in structures:
+        if structure.term.type == "EXTERNAL":
+            is_included = (structure.mask & bolus).volume_cc > bolus.volume_cc / 2
+            verdict = "includes it" if is_included else "leaves it out"
+            warning += f", and {structure.name} {verdict}"
+    return (warning,)
 
 
 def _require_something_found(

@@ -1,4 +1,10 @@
-"""The lungs on CT, by image processing: aerated tissue, without the trachea or bowel gas."""
+"""The lungs on CT, by image processing: aerated tissue, without trachea or bowel gas.
+
+The deep cores of all the air in the body are found on a coarse grid, and each is named
+left lung, right lung or other gas. The cores then grow until they meet at the walls.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
@@ -9,6 +15,7 @@ from contour_node.core.mask import Bools, Mask
 from contour_node.core.volume import Volume
 from contour_node.structures.cleaning import largest_component, midline_x
 from contour_node.structures.morphology import (
+    Components,
     close,
     components,
     fill_holes,
@@ -18,98 +25,202 @@ from contour_node.structures.morphology import (
 )
 
 AERATED_HU = -300
-CLOSING_MM = 3  # takes in the vessels at the surface, and patchy infiltrate
-PARENCHYMA_HU = (-960, -500)  # the mean of a lung's core; free gas is darker
+CORE_HU = -500  # the diaphragm is brighter than this, even when slices blur it
+GAS_HU = -965  # the median of free gas is below this, and that of a lung above
 LUMEN_HU = -900
-MIN_CORE_CC = 15
+SAME_LUNG_HU = 80  # the medians of two lobes differ by less than this
+MIN_LUNG_CORE_CC = 15
+MIN_GAS_CORE_CC = 0.5
 CORE_DEPTHS_MM = (5, 9, 14, 20)
 MAX_AIRWAY_MM2 = 700
 MAX_VESSEL_MM2 = 200
+CLOSING_MM = 3  # takes in the vessels at the surface, and patchy infiltrate
+
 _COARSE_MM = 2.0
-_LEFT, _RIGHT, _OTHER = 1, 2, 3
+_WALL_MM = 15.0
+_LEFT = 1
+_RIGHT = 2
+_OTHER_GAS = 3
 
 
 def find_lungs(volume: Volume, body: Mask) -> tuple[Mask, Mask]:
-    """(left, right). Tumour and consolidation are not aerated, so they are left out."""
-    grid = volume.geometry
-    air = body.changed(
-        lambda inside: inside & (volume.values_zyx[body.box] < AERATED_HU)
-    )
+    """The left and the right lung. Tumour and consolidation are not aerated, so are left out."""
+    is_aerated = volume.values_zyx[body.box] < AERATED_HU
+    air = body.changed(lambda inside: inside & is_aerated)
     if not air:
         return air, air
-    strides = np.maximum(np.rint(_COARSE_MM / grid.spacing_mm), 1).astype(int)
-    every = tuple(slice(None, None, stride) for stride in strides)
-    hu, coarse_air = volume.values_zyx[air.box][every], air.voxels_zyx[every]
-    seeds = _lung_seeds(
-        coarse_air, hu, grid.crop(air.box), strides, midline_x(body, air)
-    )
-    seeds[_airways(coarse_air, hu, grid, strides) & (seeds == 0)] = _OTHER
+    coarse = _CoarseAir.of(air, volume)
+    midline_mm = midline_x(body, air)
+    seeds = _seeds(coarse, midline_mm)
+    _split_off_gas(seeds, coarse, midline_mm)
+    seeds[_airways(coarse) & (seeds == 0)] = _OTHER_GAS
     # Flooding from dark to bright makes the regions meet at the walls between them.
-    front = coarse_air & ~shrink(seeds > 0, (1, 1, 1))
-    regions = np.maximum(watershed(hu, seeds * front, mask=front), seeds)
-    left, right = (_refine(regions, side, strides, air) for side in (_LEFT, _RIGHT))
+    front = coarse.voxels & ~shrink(seeds > 0, (1, 1, 1))
+    flooded = watershed(coarse.hu, seeds * front, mask=front)
+    regions = np.maximum(flooded, seeds)
+    left = _on_image_grid(regions, _LEFT, coarse.strides, air)
+    right = _on_image_grid(regions, _RIGHT, coarse.strides, air)
     return left, right - left
 
 
-def _lung_seeds(
-    air: Bools, hu: np.ndarray, grid: Geometry, strides: np.ndarray, midline_mm: float
-) -> np.ndarray:
-    """Go deeper into the air until no core reaches far into both sides."""
-    spacing_mm = grid.spacing_mm * strides
-    porous = fill_holes(air, grid.axial_axis, _pixels(MAX_VESSEL_MM2, grid, strides))
-    for depth_mm in CORE_DEPTHS_MM:
-        radii = np.maximum(np.rint(depth_mm / spacing_mm), 1).astype(int)
-        numbers, sizes = components(
-            shrink(np.pad(porous, 1), radii)[1:-1, 1:-1, 1:-1] & air
+@dataclass(frozen=True)
+class _CoarseAir:
+    """Every few voxels of the box around the body's air."""
+
+    voxels: Bools
+    hu: np.ndarray
+    fine_grid: Geometry  # of that box
+    strides: np.ndarray
+
+    @classmethod
+    def of(cls, air: Mask, volume: Volume) -> "_CoarseAir":
+        strides = np.rint(_COARSE_MM / volume.geometry.spacing_mm)
+        strides = np.maximum(strides, 1).astype(int)
+        every = tuple(slice(None, None, stride) for stride in strides)
+        return cls(
+            voxels=air.voxels_zyx[every],
+            hu=volume.values_zyx[air.box][every],
+            fine_grid=volume.geometry.crop(air.box),
+            strides=strides,
         )
-        kinds, joined = np.zeros(len(sizes), dtype=np.int32), False
-        for number in np.flatnonzero(
-            sizes * np.prod(spacing_mm) / 1000 >= MIN_CORE_CC / 10
-        ):
-            core = numbers == number
-            left_share = np.mean(
-                grid.to_patient(np.argwhere(core) * strides)[:, 0] > midline_mm
-            )
-            if hu[core].mean() < PARENCHYMA_HU[0]:
-                kinds[number] = _OTHER
-            elif hu[core].mean() < PARENCHYMA_HU[1] and (
-                sizes[number] * np.prod(spacing_mm) / 1000 >= MIN_CORE_CC
-            ):
-                kinds[number] = _LEFT if left_share > 0.5 else _RIGHT
-                joined |= bool(0.1 < left_share < 0.9)
-        if not joined:
-            return np.asarray(kinds[numbers])
-    return np.zeros(air.shape, dtype=np.int32)
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.asarray(self.fine_grid.spacing_mm * self.strides)
+
+    def pixels_in(self, area_mm2: float) -> float:
+        return _pixels_in(area_mm2, self.spacing_mm, self.fine_grid.axial_axis)
 
 
-def _airways(air: Bools, hu: np.ndarray, grid: Geometry, strides: np.ndarray) -> Bools:
-    """Small dark islands of an axial plane: the trachea, the main bronchi, bubbles of gas."""
-    in_plane = ndimage.generate_binary_structure(3, 1)
-    np.moveaxis(in_plane, grid.axial_axis, 0)[[0, 2]] = False
-    numbers, _ = ndimage.label(air, in_plane)
-    sizes = np.bincount(numbers[air], minlength=1)
-    dark = np.bincount(numbers[air & (hu < LUMEN_HU)], minlength=len(sizes))
-    small = sizes < _pixels(MAX_AIRWAY_MM2, grid, strides)
-    return np.asarray((small & (dark > 0.4 * sizes))[numbers])
+@dataclass(frozen=True)
+class _Core:
+    number: int
+    volume_cc: float
+    median_hu: float
+    left_share: float
+    heights_mm: np.ndarray  # the patient z of each voxel
+
+    @property
+    def side(self) -> int:
+        return _LEFT if self.left_share > 0.5 else _RIGHT
+
+    @property
+    def may_be_lung(self) -> bool:
+        return self.volume_cc >= MIN_LUNG_CORE_CC and self.median_hu > GAS_HU
 
 
-def _refine(regions: np.ndarray, side: int, strides: np.ndarray, air: Mask) -> Mask:
-    """Back on the image grid, with the vessels filled."""
-    own = regions == side
-    near = own | (grow(own, (1, 1, 1)) & (regions == 0))
-    for axis, (size, stride) in enumerate(
-        zip(air.voxels_zyx.shape, strides, strict=True)
-    ):
-        near = near.take(np.arange(size) // stride, axis=axis)
+def _seeds(air: _CoarseAir, midline_mm: float) -> np.ndarray:
+    """Go deeper into the air until no lung's core reaches far into both sides."""
+    dark = air.voxels & (air.hu < CORE_HU)
+    vessel_pixels = air.pixels_in(MAX_VESSEL_MM2)
+    with_vessels = np.pad(fill_holes(dark, air.fine_grid.axial_axis, vessel_pixels), 1)
+    for depth_mm in CORE_DEPTHS_MM:
+        radii = np.maximum(np.rint(depth_mm / air.spacing_mm), 1).astype(int)
+        deep = shrink(with_vessels, radii)[1:-1, 1:-1, 1:-1]
+        found = components(deep & air.voxels)
+        cores = _measured(found, air, midline_mm)
+        lungs = [core for core in cores if core.may_be_lung]
+        if not any(0.1 < core.left_share < 0.9 for core in lungs):
+            kinds = np.zeros(len(found.sizes), dtype=np.int32)
+            for core in cores:
+                kinds[core.number] = _kind_of(core, lungs)
+            return np.asarray(kinds[found.numbers])
+    return np.zeros(air.voxels.shape, dtype=np.int32)
+
+
+def _measured(found: Components, air: _CoarseAir, midline_mm: float) -> list[_Core]:
+    volumes_cc = found.sizes * np.prod(air.spacing_mm) / 1000
+    cores = []
+    for number, box in enumerate(ndimage.find_objects(found.numbers), start=1):
+        if volumes_cc[number] < MIN_GAS_CORE_CC:
+            continue
+        inside = found.numbers[box] == number
+        index = np.argwhere(inside) + [side.start for side in box]
+        x, _, z = air.fine_grid.to_patient(index * air.strides).T
+        core = _Core(
+            number=number,
+            volume_cc=volumes_cc[number],
+            median_hu=float(np.median(air.hu[box][inside])),
+            left_share=float(np.mean(x > midline_mm)),
+            heights_mm=z,
+        )
+        cores.append(core)
+    return cores
+
+
+def _kind_of(core: _Core, lungs: list[_Core]) -> int:
+    """A side, other gas, or 0 for a core that goes to whichever region reaches it."""
+    if core.median_hu <= GAS_HU:
+        return _OTHER_GAS
+    on_its_side = [lung for lung in lungs if lung.side == core.side]
+    if not on_its_side:
+        return 0
+    main = max(on_its_side, key=lambda lung: lung.volume_cc)
+    # Bowel lies under the lung. With stool or froth in it, it may have any density.
+    is_under = np.median(core.heights_mm) < np.percentile(main.heights_mm, 5)
+    is_alike = abs(core.median_hu - main.median_hu) < SAME_LUNG_HU
+    is_clear_of_it = core.heights_mm.max() < main.heights_mm.min()
+    if is_under and (is_clear_of_it or not is_alike):
+        return _OTHER_GAS
+    return core.side if core.may_be_lung else 0
+
+
+def _split_off_gas(seeds: np.ndarray, air: _CoarseAir, midline_mm: float) -> None:
+    """Breathing can blur the diaphragm away, so that gas shares the core of a lung."""
+    is_lung = (seeds == _LEFT) | (seeds == _RIGHT)
+    if not is_lung.any() or np.median(air.hu[is_lung]) < LUMEN_HU:
+        return  # a lung with emphysema is as dark as gas
+    is_gas = is_lung & (air.hu < GAS_HU)
+    gas = components(shrink(is_gas, (1, 1, 1)))
+    pockets = _measured(gas, air, midline_mm)
+    if not pockets:
+        return
+    lung_index = np.argwhere(is_lung & ~is_gas)
+    lung_heights_mm = air.fine_grid.to_patient(lung_index * air.strides)[:, 2]
+    base_mm = np.percentile(lung_heights_mm, 10)
+    is_bowel = np.zeros(len(gas.sizes), dtype=bool)
+    for pocket in pockets:
+        is_bowel[pocket.number] = np.median(pocket.heights_mm) < base_mm
+    bowel = gas.select(is_bowel)
+    # The flood then decides on what lies between, and stops at the blurred wall.
+    seeds[grow(bowel, np.ceil(_WALL_MM / air.spacing_mm).astype(int))] = 0
+    seeds[bowel] = _OTHER_GAS
+
+
+def _airways(air: _CoarseAir) -> Bools:
+    """The small dark islands of each axial plane: trachea, main bronchi, bubbles of gas."""
+    neighbours = ndimage.generate_binary_structure(3, 1)
+    across_planes = np.moveaxis(neighbours, air.fine_grid.axial_axis, 0)
+    across_planes[[0, 2]] = False
+    numbers, _ = ndimage.label(air.voxels, neighbours)
+    islands = Components(numbers, np.bincount(numbers[air.voxels], minlength=1))
+    dark_counts = islands.count_of(air.voxels & (air.hu < LUMEN_HU))
+    is_dark = dark_counts > 0.4 * islands.sizes
+    is_small = islands.sizes < air.pixels_in(MAX_AIRWAY_MM2)
+    return islands.select(is_small & is_dark)
+
+
+def _on_image_grid(
+    regions: np.ndarray, side: int, strides: np.ndarray, air: Mask
+) -> Mask:
+    """One lung at the image's own resolution, with its vessels filled."""
+    lung = regions == side
+    unclaimed = regions == 0
+    near = lung | (grow(lung, (1, 1, 1)) & unclaimed)
+    for axis, size in enumerate(air.box.shape):
+        near = near.take(np.arange(size) // strides[axis], axis=axis)
+    aerated = largest_component(air.changed(lambda voxels: voxels & near))
+
     grid = air.geometry
-    lung = largest_component(air.changed(lambda voxels: voxels & near))
-    closing, vessel_pixels = in_plane(grid, CLOSING_MM), _pixels(MAX_VESSEL_MM2, grid)
-    return lung.changed(
-        lambda v: fill_holes(close(v, closing), grid.axial_axis, vessel_pixels)
-    )
+    vessel_pixels = _pixels_in(MAX_VESSEL_MM2, grid.spacing_mm, grid.axial_axis)
+
+    def fill_vessels(voxels: Bools) -> Bools:
+        closed = close(voxels, in_plane(grid, CLOSING_MM))
+        return fill_holes(closed, grid.axial_axis, vessel_pixels)
+
+    return aerated.changed(fill_vessels)
 
 
-def _pixels(area_mm2: float, grid: Geometry, strides: np.ndarray | int = 1) -> float:
-    return float(
-        area_mm2 / np.prod(np.delete(grid.spacing_mm * strides, grid.axial_axis))
-    )
+def _pixels_in(area_mm2: float, spacing_mm: np.ndarray, axial_axis: int) -> float:
+    pixel_mm2 = np.prod(np.delete(spacing_mm, axial_axis))
+    return float(area_mm2 / pixel_mm2)

@@ -69,7 +69,11 @@ def _read_scan(
     listing = listing_of(images, "The input")
     choice = None if series is None else str(series)
     instances = choose_series(listing, choice)
-    scan = assemble_series(instances, settings.node.accept_lossy)
+    scan = assemble_series(
+        instances,
+        accept_lossy=settings.node.accept_lossy,
+        accept_unspecified_unit=settings.node.accept_unspecified_unit,
+    )
     if modality and modality != scan.volume.modality:
         raise ContourNodeError(f"The series is {scan.volume.modality}, not {modality}.")
     return scan

@@ -75,6 +75,10 @@ class NodeKeys(Keys):
         default=False,
         description="Whether to contour images that are marked as lossy compressed.",
     )
+    accept_unspecified_unit: bool = Field(
+        False,
+        description="Take a CT whose RescaleType is US (unspecified) for Hounsfield units.",
+    )
     min_free_gb: float = Field(
         default=2,
         ge=0,

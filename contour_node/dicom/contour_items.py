@@ -12,7 +12,7 @@ from contour_node.core.mask import Mask
 from contour_node.dicom.elements import element, uid_element
 from contour_node.dicom.instance import Frame
 from contour_node.dicom.series import Series
-from contour_node.structures.tracing import Holes, trace
+from contour_node.structures.tracing import Holes, trace, trace_smoothly
 
 # An archive may convert the file to explicit VR, where a longer value does not fit.
 MAX_CONTOUR_BYTES = 65534
@@ -37,13 +37,19 @@ class ContourEncoder:
         """The items of a Contour Image Sequence that refers to every slice."""
         return b"".join(self._image_references)
 
-    def contour_items(self, mask: Mask) -> bytes:
+    def contour_items(self, mask: Mask, is_smooth: bool) -> bytes:
         """The items of a Contour Sequence: one for each outline on each slice."""
+        voxels_zyx = mask.voxels_zyx
+        if is_smooth:
+            by_slice = trace_smoothly(voxels_zyx, self._holes, self._max_points)
+        else:
+            by_slice = [
+                trace(each, self._holes, self._max_points) for each in voxels_zyx
+            ]
         corner_yx = mask.box.starts[1:]
-        first_slice = mask.box.z.start
         items = []
-        for z, pixels_yx in enumerate(mask.voxels_zyx, start=first_slice):
-            for outline_yx in trace(pixels_yx, self._holes, self._max_points):
+        for z, outlines_yx in enumerate(by_slice, start=mask.box.z.start):
+            for outline_yx in outlines_yx:
                 items.append(self._contour_item(z, outline_yx + corner_yx))
         return b"".join(items)
 

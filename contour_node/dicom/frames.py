@@ -26,8 +26,6 @@ _REQUIRED_UIDS = (
     "SeriesInstanceUID",
     "FrameOfReferenceUID",
 )
-# The RescaleTypes of the other maps that a multi-energy CT scanner makes.
-_NOT_HOUNSFIELD = {"ED", "EDW", "Z_EFF", "MGML", "PCT"}
 # The functional group in which an enhanced image keeps each attribute.
 _GROUP_OF = {
     "ImagePositionPatient": "PlanePositionSequence",
@@ -114,13 +112,6 @@ def _require_usable(image: Instance) -> None:
 def _read_frame(image: Instance, index: int, groups: Dataset) -> Frame:
     attributes = _FrameAttributes(image, groups)
     modality = image.modality
-    if modality == Modality.CT:
-        unit = attributes.get("RescaleType", default="HU")
-        if unit in _NOT_HOUNSFIELD:
-            raise HoldError(
-                f"The values of {image} are in {unit}, not Hounsfield units."
-            )
-
     position = attributes.require("ImagePositionPatient")
     thickness_mm = _thickness_mm(attributes)
     position_lps = _floats(position)
@@ -134,6 +125,7 @@ def _read_frame(image: Instance, index: int, groups: Dataset) -> Frame:
         cosines=cosines,
         pixel_spacing_mm=pixel_spacing_mm,
         thickness_mm=thickness_mm,
+        rescale_type=str(attributes.get("RescaleType", default="")).strip(),
         slope=slope,
         intercept=intercept,
         z_text=str(position[2]).strip(),

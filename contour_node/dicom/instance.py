@@ -35,6 +35,7 @@ class Frame:
     cosines: tuple[float, ...]  # ImageOrientationPatient: the x direction, then the y
     pixel_spacing_mm: tuple[float, ...]  # (y, x)
     thickness_mm: float  # 0 where unknown
+    rescale_type: str = field(compare=False)  # the unit of its values, if it says
     slope: float
     intercept: float
     z_text: str = field(compare=False)  # the position's z, as the header spells it

@@ -190,7 +190,7 @@ def _roi_contour(number: int, structure: Structure, encoder: ContourEncoder) -> 
     return dataset(
         ReferencedROINumber=number,
         ROIDisplayColor=list(structure.term.color),
-        ContourSequence=encoder.contour_items(structure.mask),
+        ContourSequence=encoder.contour_items(structure.mask, structure.is_smooth),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contour_node.core.geometry import Geometry
+from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.dicom.frames import read_frames
 from contour_node.dicom.instance import Frame, Instance
@@ -17,6 +18,7 @@ from contour_node.dicom.stack import (
     require_one_identity,
     stack_frames,
 )
+from contour_node.dicom.units import require_hounsfield_units
 from contour_node.errors import HoldError
 
 
@@ -46,7 +48,10 @@ class Series:
 
 
 def read_series(
-    paths: Iterable[Path], accept_lossy: bool = False, trust_count: bool = False
+    paths: Iterable[Path],
+    accept_lossy: bool = False,
+    trust_count: bool = False,
+    accept_unspecified_unit: bool = False,
 ) -> Series:
     """Read the files of a series, and assemble them as `assemble_series` does."""
     images = [Instance.read(path) for path in paths]
@@ -54,11 +59,15 @@ def read_series(
         images,
         accept_lossy=accept_lossy,
         trust_count=trust_count,
+        accept_unspecified_unit=accept_unspecified_unit,
     )
 
 
 def assemble_series(
-    images: list[Instance], accept_lossy: bool = False, trust_count: bool = False
+    images: list[Instance],
+    accept_lossy: bool = False,
+    trust_count: bool = False,
+    accept_unspecified_unit: bool = False,
 ) -> Series:
     """Decode images, or raise HoldError unless they are a whole volume of one patient.
 
@@ -82,6 +91,9 @@ def assemble_series(
     unordered_frames = []
     for image_frames in frames_of.values():
         unordered_frames.extend(image_frames)
+    if modality == Modality.CT:
+        for frame in unordered_frames:
+            require_hounsfield_units(frame, accept_unspecified_unit)
     frames, geometry = stack_frames(unordered_frames, trust_count)
     if not trust_count:
         require_announced_count(distinct_images + localizers)

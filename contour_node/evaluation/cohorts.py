@@ -111,7 +111,9 @@ def evaluate_cases(
         reference = Drawing.of(case.rtstruct)
         series = None
         if case.images:
-            series = assemble_series(case.images, accept_lossy=True)
+            series = assemble_series(
+                case.images, accept_lossy=True, accept_unspecified_unit=True
+            )
 
         try:
             auto = auto_contours(frame, series)

@@ -161,6 +161,7 @@ def _read_whole_series(claim: Claim, settings: Settings) -> Series:
     series = read_series(
         claim.images,
         accept_lossy=settings.node.accept_lossy,
+        accept_unspecified_unit=settings.node.accept_unspecified_unit,
         trust_count=is_released_by_operator,
     )
     if not is_released_by_operator:

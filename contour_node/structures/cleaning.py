@@ -7,47 +7,67 @@ from contour_node.core.mask import Bools, Mask
 from contour_node.structures import morphology
 from contour_node.structures.names import Side
 
+# A component with more than this share on each side of the midline is cut there.
+_STRADDLING_SHARE = 0.2
+_TOWARDS_LEFT = np.array([1.0, 0, 0])
+
 
 def largest_component(mask: Mask) -> Mask:
     def keep_largest(voxels: Bools) -> Bools:
-        numbers, sizes = morphology.components(voxels, touching_at_corners=True)
-        return np.asarray(numbers == sizes.argmax())
+        found = morphology.components(voxels, touching_at_corners=True)
+        return np.asarray(found.numbers == found.sizes.argmax())
 
     return mask.changed(keep_largest)
 
 
+def drop_small(mask: Mask, min_cc: float) -> Mask:
+    """Drop the connected components that are smaller than a volume."""
+    voxel_cc = np.prod(mask.geometry.spacing_mm) / 1000
+
+    def keep_large(voxels: Bools) -> Bools:
+        found = morphology.components(voxels, touching_at_corners=True)
+        return found.select(found.sizes * voxel_cc >= min_cc)
+
+    return mask.changed(keep_large)
+
+
 def fill_holes(mask: Mask) -> Mask:
     """Fill what is enclosed within each axial plane."""
-    return mask.changed(
-        lambda voxels: morphology.fill_holes(voxels, mask.geometry.axial_axis)
-    )
+    axis = mask.geometry.axial_axis
+    return mask.changed(lambda voxels: morphology.fill_holes(voxels, axis))
 
 
-def midline_x(body: Mask, level: Mask) -> float:
+def midline_x(body: Mask, structure: Mask) -> float:
     """The patient x of the body's centre, over the axial planes that a structure spans."""
     axis = body.geometry.axial_axis
-    box = body.box.with_side(axis, level.box[axis])
-    return float(
-        (Mask.of(body.geometry, body.within(box), box) or body).centroid_lps[0]
-    )
+    box = body.box.with_side(axis, structure.box[axis])
+    at_its_level = Mask.of(body.geometry, body.within(box), box)
+    x, _, _ = (at_its_level or body).centroid_lps
+    return float(x)
 
 
 def one_side(mask: Mask, body: Mask, side: Side) -> Mask:
-    """Pieces go whole to the side that they lie on; one that straddles the midline is cut there."""
+    """The part on one side of the body's midline.
+
+    A component goes whole to the side that it lies on, unless it straddles the midline.
+    """
 
     def keep_side(voxels: Bools) -> Bools:
-        on_left = _left_of(mask.geometry.crop(mask.box), midline_x(body, mask))
-        numbers, sizes = morphology.components(voxels)
-        left_share = np.bincount(numbers[on_left], minlength=len(sizes)) / np.maximum(
-            sizes, 1
+        grid = mask.geometry.crop(mask.box)
+        lies_left = _is_left_of(grid, midline_x(body, mask))
+        found = morphology.components(voxels)
+        left_shares = found.count_of(lies_left) / np.maximum(found.sizes, 1)
+        straddles = np.minimum(left_shares, 1 - left_shares) > _STRADDLING_SHARE
+        left = np.where(
+            found.select(straddles),
+            lies_left,
+            found.select(left_shares > 0.5),
         )
-        straddles = (left_share > 0.2) & (left_share < 0.8)
-        is_left = np.where(straddles[numbers], on_left, (left_share > 0.5)[numbers])
-        return np.asarray(voxels & (is_left == (side == "L")))
+        return np.asarray(left if side == "L" else voxels & ~left)
 
     return mask.changed(keep_side)
 
 
-def _left_of(grid: Geometry, x_mm: float) -> Bools:
-    along_z, in_plane = grid.distances_along(np.array([1.0, 0, 0]))
-    return np.asarray(in_plane > x_mm - along_z)
+def _is_left_of(grid: Geometry, x_mm: float) -> Bools:
+    of_slices, in_plane = grid.distances_along(_TOWARDS_LEFT)
+    return np.asarray(in_plane > x_mm - of_slices)

@@ -1,4 +1,6 @@
-"""Operations on boolean arrays that the structure finders share."""
+"""Operations on boolean arrays. Radii are in voxels, one for each axis of the array."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -7,32 +9,73 @@ from scipy import ndimage
 from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Bools
 
+# The half-sides of three rectangles that together are close to a disc of radius 1.
+_DISC_RECTANGLES = ((1.0, 0.35), (0.75, 0.75), (0.35, 1.0))
+
+
+class Components(NamedTuple):
+    """The connected components of an array."""
+
+    numbers: NDArray[np.int32]  # each voxel's component, from 1; 0 is the background
+    sizes: NDArray[np.intp]  # the voxel count of each number; 0 for the background
+
+    def count_of(self, chosen: Bools) -> NDArray[np.intp]:
+        """For each number, how many of its voxels are among the chosen ones."""
+        return np.bincount(self.numbers[chosen], minlength=len(self.sizes))
+
+    def select(self, is_kept: Bools) -> Bools:
+        """The voxels of the components that are true, by number."""
+        is_kept = is_kept.copy()
+        is_kept[0] = False
+        return np.asarray(is_kept[self.numbers])
+
 
 def grow(voxels: Bools, radii: ArrayLike) -> Bools:
     """Dilate by a box. Shifting whole arrays is many times faster than scipy's filters."""
-    grown, radii = voxels.copy(), np.asarray(radii)
-    # Plane by plane where that is possible, so that the work stays in the cache.
-    for part in [grown] if radii[0] or grown.ndim < 3 else grown[:, None]:
-        for axis, radius in enumerate(radii):
-            along, reached = part.swapaxes(0, axis), 0
-            while reached < radius:
-                step = min(reached + 1, radius - reached)
-                along[step:] |= along[:-step].copy(order="K")
-                along[:-step] |= along[step:].copy(order="K")
-                reached += step
+    grown = voxels.copy()
+    radii = np.asarray(radii)
+    if grown.ndim == 3 and radii[0] == 0:
+        # Plane by plane, the work stays in the CPU's cache.
+        for plane in grown:
+            _grow_in_place(plane, radii[1:])
+    else:
+        _grow_in_place(grown, radii)
     return grown
 
 
 def shrink(voxels: Bools, radii: ArrayLike) -> Bools:
-    """Erode by a box; the array's border is not an edge."""
+    """Erode by a box. The array's border is not an edge."""
     return ~grow(~voxels, radii)
 
 
 def close(voxels: Bools, radii: ArrayLike) -> Bools:
     """Fill the clefts that a box does not fit into."""
     room = np.asarray(radii) + 1
-    closed = shrink(grow(np.pad(voxels, np.column_stack([room, room])), radii), radii)
-    return closed[tuple(slice(side, -side) for side in room)]
+    padded = np.pad(voxels, np.column_stack([room, room]))
+    closed = shrink(grow(padded, radii), radii)
+    unpadded = tuple(slice(width, -width) for width in room)
+    return closed[unpadded]
+
+
+def grow_round(plane: Bools, radii: ArrayLike) -> Bools:
+    """Dilate one plane by a disc. The radii need not be whole."""
+    grown = np.zeros_like(plane)
+    for half_sides in _DISC_RECTANGLES:
+        rectangle = np.rint(np.multiply(half_sides, radii)).astype(int)
+        grown |= grow(plane, rectangle)
+    return grown
+
+
+def shrink_round(plane: Bools, radii: ArrayLike) -> Bools:
+    """Erode one plane by a disc. The array's border is not an edge."""
+    return ~grow_round(~plane, radii)
+
+
+def close_round(plane: Bools, radii: ArrayLike) -> Bools:
+    """Fill the clefts of one plane that a disc does not fit into."""
+    room = int(np.max(radii)) + 2
+    closed = shrink_round(grow_round(np.pad(plane, room), radii), radii)
+    return closed[room:-room, room:-room]
 
 
 def in_plane(grid: Geometry, radius_mm: float) -> NDArray[np.intp]:
@@ -45,28 +88,47 @@ def in_plane(grid: Geometry, radius_mm: float) -> NDArray[np.intp]:
 def fill_holes(voxels: Bools, axis: int, max_pixels: float | None = None) -> Bools:
     """Fill what is enclosed within each plane across an axis."""
     filled = np.empty_like(voxels)
-    for plane, result in zip(
-        *(np.moveaxis(a, axis, 0) for a in (voxels, filled)), strict=True
-    ):
-        gaps, _ = ndimage.label(np.pad(~plane, 1, constant_values=True))
-        result[:] = gaps[1:-1, 1:-1] != gaps[0, 0]
-        if max_pixels is not None:
-            result[:] &= (
-                plane | (np.bincount(gaps.ravel()) <= max_pixels)[gaps[1:-1, 1:-1]]
-            )
+    filled_planes = np.moveaxis(filled, axis, 0)
+    for index, plane in enumerate(np.moveaxis(voxels, axis, 0)):
+        filled_planes[index] = fill_plane(plane, max_pixels)
     return filled
 
 
-def components(
-    voxels: Bools, touching_at_corners: bool = False
-) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Connected components numbered from 1, and the voxel count of each number."""
-    numbers, count = ndimage.label(
-        voxels, np.ones((3,) * voxels.ndim) if touching_at_corners else None
-    )
+def fill_plane(plane: Bools, max_pixels: float | None = None) -> Bools:
+    """Fill the holes of one plane, or only those up to a size."""
+    # The border of the padding joins all the open background into one gap.
+    padded_gaps, _ = ndimage.label(np.pad(~plane, 1, constant_values=True))
+    open_gap = padded_gaps[0, 0]
+    gaps = padded_gaps[1:-1, 1:-1]
+    filled: Bools = gaps != open_gap
+    if max_pixels is not None:
+        is_small = np.bincount(padded_gaps.ravel()) <= max_pixels
+        filled &= plane | is_small[gaps]
+    return filled
+
+
+def components(voxels: Bools, touching_at_corners: bool = False) -> Components:
+    """Voxels are connected across their faces, or also across edges and corners."""
+    neighbours = None
+    if touching_at_corners:
+        neighbours = np.ones((3,) * voxels.ndim)
+    numbers, count = ndimage.label(voxels, neighbours)
+    if voxels.ndim < 3:
+        return Components(numbers, np.bincount(numbers[voxels], minlength=count + 1))
     sizes = np.zeros(count + 1, dtype=np.intp)
-    for plane, inside in zip(
-        numbers, voxels, strict=True
-    ):  # bincount copies its input to 64 bits
+    # Plane by plane, since bincount copies its input to 64 bits.
+    for plane, inside in zip(numbers, voxels, strict=True):
         sizes += np.bincount(plane[inside], minlength=count + 1)
-    return numbers, sizes
+    return Components(numbers, sizes)
+
+
+def _grow_in_place(voxels: Bools, radii: NDArray[np.intp]) -> None:
+    for axis, radius in enumerate(radii):
+        along = voxels.swapaxes(0, axis)
+        reached = 0
+        # Each shift may be as long as what has been reached, so the steps double.
+        while reached < radius:
+            step = min(reached + 1, radius - reached)
+            along[step:] |= along[:-step].copy(order="K")
+            along[:-step] |= along[step:].copy(order="K")
+            reached += step

@@ -13,7 +13,19 @@ from contour_node.structures.names import without_comment
 RoiType = Literal[
     "EXTERNAL", "ORGAN", "AVOIDANCE", "GTV", "CTV", "PTV", "BOLUS", "CAVITY"
 ]
-Check = Literal["side", "empty", "gaps", "islands", "outside", "volume", "cut_off"]
+Check = Literal[
+    "side",
+    "empty",
+    "gaps",
+    "islands",
+    "outside",
+    "volume",
+    "cut_off",
+    "detached",
+    "jumps",
+    "short",
+    "lower_end",
+]
 Color = tuple[int, int, int]
 
 _TARGET_PREFIXES = ("gtv", "ctv", "ptv")

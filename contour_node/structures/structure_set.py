@@ -16,6 +16,7 @@ class Structure:
     made_by: str
     warnings: tuple[str, ...] = ()  # each is a phrase that follows the name
     confidence: float | None = None  # the Dice that its model expects
+    is_smooth: bool = False  # its outlines need not follow the edges of the pixels
 
     @property
     def volume_cc(self) -> float:
@@ -32,7 +33,7 @@ class StructureSet:
     models: tuple[str, ...] = ()  # the name, version and weight hash of each
     replaces_uid: str = ""  # of an earlier structure set for the same series
     commissioning: str = ""
-    doubts: tuple[str, ...] = ()  # about whether the scan is whole
+    scan_warnings: tuple[str, ...] = ()  # those that are about no one structure
 
     @property
     def drawn(self) -> list[Structure]:
@@ -43,7 +44,7 @@ class StructureSet:
     def warnings(self) -> list[str]:
         """Those on empty structures come last: a large template can have a hundred."""
         empty = [structure for structure in self.structures if not structure.mask]
-        warnings = list(self.doubts)
+        warnings = list(self.scan_warnings)
         for structure in (*self.drawn, *empty):
             for phrase in structure.warnings:
                 warnings.append(f"{structure.name} {phrase}")

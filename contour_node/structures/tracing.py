@@ -1,6 +1,7 @@
-"""From the pixels of one slice to closed outlines, in (row, column) coordinates.
+"""From the pixels of each slice to closed outlines, in (row, column) coordinates.
 
-Outlines run half-way between pixel centres, so filling them gives back exactly the same pixels.
+Outlines run between the centres of pixels, so filling them gives back exactly the same
+pixels. That holds for smooth outlines too.
 """
 
 from functools import lru_cache
@@ -12,56 +13,112 @@ from contourpy import FillType, LineType, SerialContourGenerator, ZInterp
 
 from contour_node.core.geometry import Floats
 from contour_node.core.mask import Bools
+from contour_node.structures.keyholes import join_holes
+from contour_node.structures.smoothing import smoothed
 
 Holes = Literal["keyhole", "nested", "xor"]
+# The outer ring of a connected part of a slice, and then the rings of its holes.
+Island = list[Floats]
 
-_OPTIONS: dict[str, Any] = {
+_CONTOURPY_OPTIONS: dict[str, Any] = {
     "corner_mask": False,
     "line_type": LineType.Separate,
     "fill_type": FillType.OuterOffset,
     "quad_as_tri": False,
     "z_interp": ZInterp.Linear,
 }
+_SIZE_STEP = 8  # sizes are rounded up to this, so that slices share their coordinates
 
 
 def trace(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats]:
-    """A slice whose outlines would be too long is traced as two halves that abut."""
-    rows, columns = (np.flatnonzero(pixels_yx.any(axis=axis)) for axis in (1, 0))
+    """Outlines along the edges of the pixels.
+
+    A slice whose outlines would be too long is traced as two halves that abut.
+    """
+    islands = [[_corners(ring) for ring in island] for island in _islands(pixels_yx)]
+    outlines = _outlines(islands, holes, max_points)
+    if outlines is not None:
+        return outlines
+    rows = np.flatnonzero(pixels_yx.any(axis=1))
+    middle = rows[0] + (rows[-1] + 1 - rows[0]) // 2
+    upper = trace(pixels_yx[:middle], holes, max_points)
+    lower = trace(pixels_yx[middle:], holes, max_points)
+    return upper + [outline + np.array([middle, 0]) for outline in lower]
+
+
+def trace_smoothly(
+    voxels_zyx: Bools, holes: Holes, max_points: int
+) -> list[list[Floats]]:
+    """Smooth outlines for each slice. All are smoothed at once, which is much faster."""
+    islands_by_slice = [_islands(pixels_yx) for pixels_yx in voxels_zyx]
+    rings = []
+    for islands in islands_by_slice:
+        for island in islands:
+            rings += island
+    smooth_rings = iter(smoothed(rings))
+
+    by_slice = []
+    for pixels_yx, islands in zip(voxels_zyx, islands_by_slice, strict=True):
+        smooth_islands = [[next(smooth_rings) for _ in island] for island in islands]
+        outlines = _outlines(smooth_islands, holes, max_points)
+        if outlines is None:
+            outlines = trace(pixels_yx, holes, max_points)
+        by_slice.append(outlines)
+    return by_slice
+
+
+def _islands(pixels_yx: Bools) -> list[Island]:
+    """Rings with a point half-way between each pixel and each empty neighbour.
+
+    Each ring ends on its first point.
+    """
+    rows = np.flatnonzero(pixels_yx.any(axis=1))
     if not rows.size:
         return []
-    pixels = pixels_yx[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    outlines = _outlines(pixels, holes, max_points)
-    if outlines is None:
-        half = len(pixels) // 2
-        lower = trace(pixels[half:], holes, max_points)
-        outlines = trace(pixels[:half], holes, max_points) + [
-            o + np.array([half, 0]) for o in lower
-        ]
-    return [outline + np.array([rows[0], columns[0]]) for outline in outlines]
-
-
-def _outlines(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats] | None:
-    rows, columns = pixels_yx.shape
-    y, x = _coordinates(-(-(rows + 2) // 8) * 8, -(-(columns + 2) // 8) * 8)
+    columns = np.flatnonzero(pixels_yx.any(axis=0))
+    tight = pixels_yx[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    height, width = tight.shape
+    y, x = _coordinates(_with_border(height), _with_border(width))
     padded = np.zeros_like(x)
-    padded[1 : rows + 1, 1 : columns + 1] = pixels_yx
-    # Directly, since the checks of `contour_generator` take longer than the tracing.
-    generator = SerialContourGenerator(x, y, padded, cast("Any", None), **_OPTIONS)
-    islands = cast("tuple[list[Floats], list[np.ndarray]]", generator.filled(0.5, 2))
+    padded[1 : height + 1, 1 : width + 1] = tight
+    # The checks of contourpy's own `contour_generator` take longer than the tracing.
+    no_mask: Any = None
+    generator = SerialContourGenerator(x, y, padded, no_mask, **_CONTOURPY_OPTIONS)
+    filled = cast("tuple[list[Floats], list[np.ndarray]]", generator.filled(0.5, 2))
+
+    corner_yx = np.array([rows[0], columns[0]])
+    islands = []
+    for points_xy, offsets in zip(*filled, strict=True):
+        points_yx = points_xy[:, ::-1] + corner_yx
+        ring_limits = pairwise(offsets.tolist())
+        islands.append([points_yx[start:stop] for start, stop in ring_limits])
+    return islands
+
+
+def _outlines(
+    islands: list[Island], holes: Holes, max_points: int
+) -> list[Floats] | None:
+    """The outlines to write, or None if one has too many points."""
     outlines = []
-    for points_xy, offsets in zip(*islands, strict=True):
-        rings = [_corners(points_xy[a:b, ::-1]) for a, b in pairwise(offsets.tolist())]
+    for rings in islands:
         if holes != "keyhole":
             outlines += rings
-        elif sum(map(len, rings)) > max_points:
+        elif sum(len(ring) for ring in rings) > max_points:
             return None
         else:
-            outlines.append(_join_holes(rings[0], rings[1:]))
-    return outlines if all(len(outline) <= max_points for outline in outlines) else None
+            outlines.append(join_holes(rings[0], rings[1:]))
+    if any(len(outline) > max_points for outline in outlines):
+        return None
+    return outlines
+
+
+def _with_border(size: int) -> int:
+    return (size + 1 + _SIZE_STEP) // _SIZE_STEP * _SIZE_STEP
 
 
 @lru_cache(maxsize=8)
 def _coordinates(rows: int, columns: int) -> Floats:
+    """They start at -1, on the border of empty pixels."""
     return np.asarray(np.indices((rows, columns), dtype=float) - 1)
 
 
@@ -69,33 +126,7 @@ def _corners(closed_ring: Floats) -> Floats:
     """Drop the repeated last point, and the points along a straight edge."""
     leaving = closed_ring[1:] - closed_ring[:-1]
     arriving = np.concatenate([leaving[-1:], leaving[:-1]])
-    turns = arriving[:, 0] * leaving[:, 1] != arriving[:, 1] * leaving[:, 0]
-    return np.asarray(closed_ring[:-1][turns])
-
-
-def _join_holes(outline: Floats, holes: list[Floats]) -> Floats:
-    """Cut a channel of no width from each hole's top, leftwards to the first edge in sight.
-
-    The channel runs between two pixel rows. Taking the holes from the top down means that
-    whatever it meets first is already part of the outline.
-    """
-    holes = [np.roll(hole, -np.lexsort(hole.T[::-1])[0], axis=0) for hole in holes]
-    for hole in sorted(holes, key=lambda hole: tuple(hole[0])):
-        edge, meeting = _first_edge_leftwards(outline, hole[0])
-        outline = np.vstack(
-            [outline[: edge + 1], meeting, hole, hole[0], meeting, outline[edge + 1 :]]
-        )
-    if holes:
-        outline = outline[(outline != np.roll(outline, 1, axis=0)).any(axis=1)]
-    return outline
-
-
-def _first_edge_leftwards(outline: Floats, start_yx: Floats) -> tuple[int, Floats]:
-    y, x = outline.T
-    next_y, next_x = np.roll(outline, -1, axis=0).T
-    # Only edges that run up the rows have the inside to their right.
-    edges = np.flatnonzero((next_y < y) & (next_y <= start_yx[0]) & (start_yx[0] <= y))
-    share = (start_yx[0] - y[edges]) / (next_y[edges] - y[edges])
-    crossings = x[edges] + share * (next_x[edges] - x[edges])
-    nearest = np.where(crossings < start_yx[1], crossings, -np.inf).argmax()
-    return int(edges[nearest]), np.array([start_yx[0], crossings[nearest]])
+    leaving_y, leaving_x = leaving.T
+    arriving_y, arriving_x = arriving.T
+    is_turn = arriving_y * leaving_x != arriving_x * leaving_y
+    return np.asarray(closed_ring[:-1][is_turn])

@@ -4,7 +4,7 @@ import operator
 from functools import reduce
 
 from contour_node.core.mask import Mask
-from contour_node.structures import cleaning, margins
+from contour_node.structures import cleaning, margins, tubes
 from contour_node.templates.formulas import Expression, Name, Operation
 from contour_node.templates.providers import Provided
 from contour_node.templates.template import Entry, Template
@@ -14,7 +14,6 @@ _SET_OPERATIONS = {
     "intersection": operator.and_,
     "difference": operator.sub,
 }
-_TIDYING = ("largest", "fill_holes")
 
 
 class Calculator:
@@ -37,21 +36,7 @@ class Calculator:
             self._masks[entry.name] = self._evaluate(entry.expression)
         return self._masks[entry.name]
 
-    def sources_of(self, entry: Entry) -> list[Provided]:
-        """Every provided label that went into an entry."""
-        names = self._template.provided_names(entry)
-        return [self._label(name) for name in names]
-
-    def plain_source_of(self, entry: Entry) -> Provided | None:
-        """The label that an entry is, if the formula does no more than tidy it."""
-        expression = entry.expression
-        while isinstance(expression, Operation) and expression.function in _TIDYING:
-            expression = expression.operands[0]
-        if isinstance(expression, Name) and expression.provider:
-            return self._label(expression)
-        return None
-
-    def _label(self, name: Name) -> Provided:
+    def label(self, name: Name) -> Provided:
         return self._provided[name.provider][name.label.lower()]
 
     def _evaluate(self, expression: Expression) -> Mask:
@@ -59,7 +44,7 @@ class Calculator:
             operands = [self._evaluate(each) for each in expression.operands]
             return self._apply(expression, operands)
         if expression.provider:
-            return self._label(expression).mask
+            return self.label(expression).mask
         entry = self._template.entries[expression.label.lower()]
         return self.mask_of(entry)
 
@@ -74,6 +59,12 @@ class Calculator:
                 return cleaning.largest_component(mask)
             case "fill_holes":
                 return cleaning.fill_holes(mask)
+            case "drop_small":
+                return cleaning.drop_small(mask, operation.volume_cc)
+            case "continuous":
+                return tubes.continuous(mask)
+            case "abut":
+                return tubes.abut(mask, other=operands[1])
             case "left":
                 return cleaning.one_side(mask, self._body, "L")
             case "right":

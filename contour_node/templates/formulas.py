@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from contour_node.structures.margins import MAX_MARGIN_MM, Margin
 
@@ -16,9 +16,12 @@ OPERATORS = {
     "-": "difference",
 }
 MARGIN_FUNCTIONS = ("expand", "shrink")
-FUNCTIONS = (*MARGIN_FUNCTIONS, "largest", "fill_holes", "left", "right")
+# After these, a structure is still the organ that their first operand is.
+TIDYING_FUNCTIONS = ("largest", "fill_holes", "drop_small", "continuous", "abut")
+FUNCTIONS = (*MARGIN_FUNCTIONS, *TIDYING_FUNCTIONS, "left", "right")
 DIRECTIONS = tuple(field.name for field in fields(Margin))
 MAX_TOKENS = 400
+MAX_VOLUME_CC = 10_000
 
 _TOKEN = re.compile(
     r"""
@@ -28,7 +31,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_MILLIMETRES = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(?:mm)?")
+_NUMBER = re.compile(r"\d+(?:\.\d*)?|\.\d+")
 _END = ""  # stands for the token after the last
 
 
@@ -45,6 +48,7 @@ class Operation:
     function: str
     operands: tuple[Expression, ...]
     margin: Margin | None = None
+    volume_cc: float = 0
 
 
 Expression = Name | Operation
@@ -69,6 +73,26 @@ def names_in(expression: Expression) -> Iterator[Name]:
         return
     for operand in expression.operands:
         yield from names_in(operand)
+
+
+def shaping_names(expression: Expression) -> Iterator[Name]:
+    """The names in a formula, without those that only set a border, as in `abut`."""
+    if isinstance(expression, Name):
+        yield expression
+    elif expression.function in TIDYING_FUNCTIONS:
+        yield from shaping_names(expression.operands[0])
+    else:
+        for operand in expression.operands:
+            yield from shaping_names(operand)
+
+
+def tidied_name(expression: Expression) -> Name | None:
+    """The one name that a formula is, if it does no more than tidy that."""
+    if isinstance(expression, Name):
+        return expression
+    if expression.function in TIDYING_FUNCTIONS:
+        return tidied_name(expression.operands[0])
+    return None
 
 
 class _Parser:
@@ -126,12 +150,18 @@ class _Parser:
             raise ValueError(f"{function} is not a function; use one of {choices}")
         self.expect("(")
         operand = self.expression()
-        margin = None
+        operation = Operation(function, (operand,))
         if function in MARGIN_FUNCTIONS:
             self.expect(",")
-            margin = self._margin()
+            operation = replace(operation, margin=self._margin())
+        elif function == "drop_small":
+            self.expect(",")
+            operation = replace(operation, volume_cc=self._number(MAX_VOLUME_CC, "cc"))
+        elif function == "abut":
+            self.expect(",")
+            operation = replace(operation, operands=(operand, self.expression()))
         self.expect(")")
-        return Operation(function, (operand,), margin)
+        return operation
 
     def _margin(self) -> Margin:
         """A margin such as `5`, `5, superior=10` or `left=3, right=3`."""
@@ -140,7 +170,7 @@ class _Parser:
         if self._peek().lower() in DIRECTIONS:
             self._add_direction(own_mm)
         else:
-            all_round_mm = self._millimetres()
+            all_round_mm = self._number(MAX_MARGIN_MM, "mm")
         while self._peek() == ",":
             self._take()
             self._add_direction(own_mm)
@@ -156,16 +186,17 @@ class _Parser:
                 "decimals are written with a point"
             )
         self.expect("=")
-        own_mm[direction] = self._millimetres()
+        own_mm[direction] = self._number(MAX_MARGIN_MM, "mm")
 
-    def _millimetres(self) -> float:
+    def _number(self, limit: float, unit: str) -> float:
+        """A number, with or without its unit."""
         token = self._take()
-        number = _MILLIMETRES.fullmatch(token.lower())
-        if not number or float(number[1]) > MAX_MARGIN_MM:
-            raise ValueError(f"expected 0 to {MAX_MARGIN_MM} mm, found {_shown(token)}")
-        if self._peek().lower() == "mm":
+        digits = token.lower().removesuffix(unit)
+        if not _NUMBER.fullmatch(digits) or float(digits) > limit:
+            raise ValueError(f"expected 0 to {limit} {unit}, found {_shown(token)}")
+        if self._peek().lower() == unit:
             self._take()
-        return float(number[1])
+        return float(digits)
 
 
 def _shown(token: str) -> str:

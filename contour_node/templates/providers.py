@@ -11,6 +11,7 @@ import numpy as np
 
 from contour_node.anatomy.bone import find_bone
 from contour_node.anatomy.lungs import find_lungs
+from contour_node.anatomy.patient import Patient
 from contour_node.core.case import Case
 from contour_node.core.mask import Mask
 from contour_node.errors import HoldError
@@ -31,6 +32,7 @@ class Provided:
     confidence: float | None = None
     low_confidence: float | None = None  # below this, the planner is told
     volume_range_cc: tuple[float, float] | None = None
+    is_smooth: bool = False  # its edge was not found pixel by pixel
 
 
 class Provider(Protocol):
@@ -42,17 +44,17 @@ class Provider(Protocol):
 class ImageProvider:
     """`image:` finds structures by image processing."""
 
-    def __init__(self, case: Case, body: Mask) -> None:
+    def __init__(self, case: Case, patient: Patient) -> None:
         self._volume = case.reference
-        self._body = body
+        self._patient = patient
 
     def provide(self, labels: set[str]) -> dict[str, Provided]:
         self._require_right_modality(labels)
-        masks = {"body": self._body}
+        masks = {"body": self._patient.outline, "bolus": self._patient.bolus}
         if "bone" in labels:
-            masks["bone"] = find_bone(self._volume, self._body)
+            masks["bone"] = find_bone(self._volume, self._patient.tissue)
         if labels & {"lung_l", "lung_r"}:
-            left, right = find_lungs(self._volume, self._body)
+            left, right = find_lungs(self._volume, self._patient.tissue)
             masks["lung_l"] = left
             masks["lung_r"] = right
         return {
@@ -72,9 +74,10 @@ class ImageProvider:
 class ModelProvider:
     """A model's name, as in `head-neck:`, runs that model."""
 
-    def __init__(self, model: Model, passes: Passes) -> None:
+    def __init__(self, model: Model, passes: Passes, bolus: Mask) -> None:
         self._model = model
         self._passes = passes
+        self._bolus = bolus
 
     def provide(self, labels: set[str]) -> dict[str, Provided]:
         manifest = self._model.manifest
@@ -84,11 +87,12 @@ class ModelProvider:
         for name, found in found_by_name.items():
             label = manifest.label(name)
             provided[name.lower()] = Provided(
-                found.mask,
+                found.mask - self._bolus if self._bolus else found.mask,
                 made_by=str(self._model),
                 confidence=found.confidence,
                 low_confidence=label.low_confidence,
                 volume_range_cc=label.volume_range_cc,
+                is_smooth=True,
             )
         return provided
 

@@ -13,6 +13,7 @@ IMAGE_LABELS = {
     "Lung_L": (Modality.CT,),
     "Lung_R": (Modality.CT,),
     "Bone": (Modality.CT,),
+    "Bolus": (Modality.CT,),
 }
 
 

@@ -13,7 +13,7 @@ from contour_node.core.mask import Mask
 from contour_node.core.modality import Modality
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.structures.aliases import Aliases
-from contour_node.structures.checks import require_right_side
+from contour_node.structures.sides import require_right_side
 from contour_node.training.scans import ContouredScan, StoredScan
 
 

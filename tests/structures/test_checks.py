@@ -7,16 +7,21 @@ from contour_node.config.settings import load_settings
 from contour_node.core.mask import Mask
 from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import dice
-from contour_node.structures.checks import findings, require_right_side
+from contour_node.structures.checks import Subject, findings, organ_findings
 from contour_node.structures.cleaning import fill_holes, largest_component, one_side
 from contour_node.structures.names import partner_of, require_valid_name, side_of
 from contour_node.structures.nomenclature import term_for, terms
+from contour_node.structures.sides import require_right_side
 from contour_node.structures.symmetry import mirror_images
 from tests.support.phantoms import POSITIONS, ball, grid
 
 GRID = grid((20, 60, 60), (4, 4, 4), POSITIONS["FFP"])
 # Off centre, so that x = 0 is no guide to the sides.
 BODY = ball(GRID, (40, 0, 0), (70, 60, 400))
+
+
+def all_findings(subject):
+    return findings(subject, frozenset()) + organ_findings(subject, frozenset())
 
 
 def at(x, z=0, radius=10):
@@ -53,7 +58,7 @@ def test_a_wrong_side_holds(masks, cause):
     ],
 )
 def test_each_finding(mask, expected):
-    found = list(findings(mask, BODY, (2, 12), frozenset()))
+    found = all_findings(Subject("Organ", mask, BODY, volume_range_cc=(2, 12)))
     assert len(found) == len(expected)
     assert all(part in text for part, text in zip(expected, found, strict=True))
 

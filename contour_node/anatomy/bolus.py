@@ -1,0 +1,208 @@
+"""Bolus on CT: an even layer that lies on the skin.
+
+Its density runs from that of fat to above that of muscle, and fat and breast are even
+too. Rays that show a plateau before the skin are only a hint. From each cluster of them
+the material is followed to its edges, and is then judged as a whole. Fat or muscle that
+looks like bolus in one place does not look like it everywhere.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from contour_node.anatomy import bolus_profiles as layers
+from contour_node.anatomy.skin_rays import Index, Rays
+from contour_node.core.box import Box
+from contour_node.core.mask import Bools, Mask
+from contour_node.core.volume import Volume
+from contour_node.structures.morphology import (
+    close,
+    components,
+    grow,
+    shrink,
+    shrink_round,
+)
+
+MAX_PIXEL_MM = 1.4  # coarser pixels do not show the skin
+MIN_HINT_MM2 = 40
+MIN_AREA_MM2 = 800
+MAX_BODY_SHARE = 0.3  # more than this is a phantom
+
+_CLUSTER_MM = 6.0
+_FIRST_REACH_MM = 25.0
+_MASK_MM = 2.0
+_CLIP_HU = 70
+_ONE_PIXEL = (0, 1, 1)
+
+
+def find_bolus(volume: Volume, body: Mask) -> Mask:
+    """The bolus within the body's outline, with any mask that lies on it."""
+    grid = volume.geometry
+    axis = grid.axial_axis
+    pixel_mm = np.delete(grid.spacing_mm, axis)
+    if pixel_mm.max() > MAX_PIXEL_MM or not body:
+        return Mask.empty(grid)
+    box = body.box.grown(1).clipped_to(grid.shape)
+    planes = np.moveaxis(body.within(box), axis, 0)
+    spacing_mm = np.array([grid.spacing_mm[axis], *pixel_mm])
+    scan = _Scan(
+        body=planes,
+        hu=np.moveaxis(volume.values_zyx[box], axis, 0),
+        spacing_mm=spacing_mm,
+        rays=Rays.into(planes, spacing_mm),
+    )
+    bolus = np.zeros_like(planes)
+    judged = np.zeros_like(planes)
+    for hint in _hints(scan):
+        if judged[hint.voxels].mean() > 0.5:
+            continue
+        material, is_bolus = _followed(hint, scan)
+        judged[material.box] |= material.voxels
+        if is_bolus:
+            bolus[material.box] |= _with_its_surface(material, scan)
+    return Mask.of(grid, np.moveaxis(bolus, 0, axis), box)
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """The box around the body, with the axial planes first."""
+
+    body: Bools
+    hu: np.ndarray
+    spacing_mm: np.ndarray
+    rays: Rays
+
+    def radii(self, radius_mm: float) -> np.ndarray:
+        return np.asarray(np.ceil(radius_mm / self.spacing_mm - 0.25), dtype=int)
+
+
+@dataclass(frozen=True)
+class _Hint:
+    level_hu: float
+    depth_mm: float  # that its material may reach
+    voxels: Index  # a voxel of the plateau for each of its rays
+
+
+@dataclass(frozen=True)
+class _Material:
+    level_hu: float
+    box: Box
+    voxels: Bools
+
+    def holds(self, voxels: Index) -> Bools:
+        """For each of some voxels of the scan, whether it is of this material."""
+        index = np.transpose(voxels) - self.box.starts
+        in_box = ((index >= 0) & (index < self.box.shape)).all(axis=1)
+        is_held = np.zeros(len(index), dtype=bool)
+        is_held[in_box] = self.voxels[tuple(index[in_box].T)]
+        return is_held
+
+
+def _hints(scan: _Scan) -> Iterator[_Hint]:
+    """Clusters of rays that cross a bare plateau and then skin, the largest first."""
+    # Most rays show skin at once, and need not be followed further.
+    first_mm = scan.rays.profiles(scan.hu, layers.MIN_THICKNESS_MM)
+    levels_hu = layers.surface_levels(first_mm)
+    is_bare = ~np.isnan(levels_hu)
+    rays = scan.rays.only(is_bare)
+    profiles = rays.profiles(scan.hu, layers.PROFILE_MM)
+    levels_hu = layers.deeper_levels(profiles, levels_hu[is_bare])
+    found = layers.plateaus(profiles, levels_hu)
+
+    clusters = _clusters(rays, found.is_on_skin, scan)
+    counts = np.bincount(clusters[found.is_on_skin])
+    for cluster in np.argsort(-counts):
+        is_member = found.is_on_skin & (clusters == cluster)
+        members = rays.only(is_member)
+        if members.area_mm2 < MIN_HINT_MM2:
+            return
+        thickness_mm = np.percentile(found.ends_mm[is_member], 80)
+        yield _Hint(
+            level_hu=float(np.median(levels_hu[is_member])),
+            depth_mm=float(thickness_mm) + _MASK_MM,
+            voxels=members.voxels_at(2.5),
+        )
+
+
+def _clusters(rays: Rays, is_chosen: Bools, scan: _Scan) -> np.ndarray:
+    """A number for each ray, which chosen rays that start close together share."""
+    cell = np.maximum(scan.radii(_CLUSTER_MM), 1)
+    cells_zyx = np.array(rays.voxels_at(0)) // cell[:, None]
+    is_occupied = np.zeros(scan.body.shape // cell + 1, dtype=bool)
+    is_occupied[tuple(cells_zyx[:, is_chosen])] = True
+    numbers, _ = components(is_occupied, touching_at_corners=True)
+    return np.asarray(numbers[tuple(cells_zyx)])
+
+
+def _followed(hint: _Hint, scan: _Scan) -> tuple[_Material, bool]:
+    """Look ever further, until the material ends or no longer looks like bolus."""
+    box = Box.between(np.min(hint.voxels, axis=1), np.max(hint.voxels, axis=1) + 1)
+    reach = scan.radii(_FIRST_REACH_MM)
+    while True:
+        box = box.grown(reach).clipped_to(scan.body.shape)
+        material = _material_in(box, hint, scan)
+        if not _is_bolus(material, scan):
+            return material, False
+        (tight,) = ndimage.find_objects(material.voxels.view(np.uint8))
+        with_rim = (
+            Box(*tight).shifted(box.starts).grown(scan.radii(layers.MAX_COVER_MM))
+        )
+        with_rim = with_rim.clipped_to(scan.body.shape)
+        if box.overlap(with_rim) == with_rim:
+            return material, True
+        reach = 2 * reach
+
+
+def _material_in(box: Box, hint: _Hint, scan: _Scan) -> _Material:
+    """The voxels of the hint's density that are connected to it."""
+    body = scan.body[box]
+    # Clipped, the air beside a thin sheet does not blur into it.
+    differences = (scan.hu[box] - hint.level_hu).clip(-_CLIP_HU, _CLIP_HU)
+    sigmas = (0, *(0.6 / scan.spacing_mm[1:]))
+    differences = ndimage.gaussian_filter(differences, sigmas, truncate=2)
+    is_alike = body & (np.abs(differences) <= layers.EVEN_WITHIN_HU)
+    # A gland under the skin may have the same density, but it lies deeper.
+    for plane, outline in zip(is_alike, body, strict=True):
+        plane[shrink_round(outline, hint.depth_mm / scan.spacing_mm[1:])] = False
+
+    # Eroded, it cannot leak along the skin, or through a faint stretch of it.
+    may_adjoin = is_alike
+    if not layers.is_within(hint.level_hu, layers.SKIN_HU):
+        # A thin sheet could not stand being eroded from its blurred surface too.
+        blurred = ~shrink(body, scan.radii(2.0) * _ONE_PIXEL) & (differences < 0)
+        may_adjoin = is_alike | blurred
+    cores = components(is_alike & shrink(may_adjoin, _ONE_PIXEL))
+    hinted = np.zeros(box.shape, dtype=bool)
+    hinted[tuple(hint.voxels - box.starts[:, None])] = True
+    is_hinted = cores.count_of(grow(hinted, _ONE_PIXEL)) > 0
+    voxels = grow(cores.select(is_hinted), _ONE_PIXEL)
+    without_noise = close(voxels, scan.radii(2.0))
+    return _Material(hint.level_hu, box, without_noise)
+
+
+def _is_bolus(material: _Material, scan: _Scan) -> bool:
+    planes = material.box.z
+    rays = scan.rays.only(layers.is_within(scan.rays.z, (planes.start, planes.stop)))
+    enters = np.zeros(len(rays), dtype=bool)
+    for depth_mm in range(2, layers.MAX_COVER_MM + 1, 2):
+        enters |= material.holds(rays.voxels_at(depth_mm))
+    rays = rays.only(enters)
+    if rays.area_mm2 < MIN_AREA_MM2:
+        return False
+    if not layers.is_bolus(
+        rays.profiles(scan.hu, layers.PROFILE_MM), material.level_hu
+    ):
+        return False
+    body_share = np.count_nonzero(material.voxels) / np.count_nonzero(scan.body)
+    return bool(body_share <= MAX_BODY_SHARE)
+
+
+def _with_its_surface(material: _Material, scan: _Scan) -> Bools:
+    """Add what is left outside the material: its blurred edge, and strands of a mask."""
+    body = scan.body[material.box]
+    sheet = scan.radii(3.0) * _ONE_PIXEL
+    patient = grow(shrink(body & ~material.voxels, sheet), sheet)
+    is_near = grow(material.voxels, scan.radii(layers.MAX_COVER_MM) * _ONE_PIXEL)
+    return body & is_near & ~patient

@@ -1,0 +1,97 @@
+"""Telling arms and legs from the thick parts of a couch, a base plate or a mask."""
+
+from typing import assert_never
+
+import numpy as np
+from scipy import ndimage
+
+from contour_node.core.box import Box
+from contour_node.core.mask import Bools, Mask
+from contour_node.core.modality import Modality
+from contour_node.core.volume import Volume
+from contour_node.structures.morphology import (
+    components,
+    fill_holes,
+    in_plane,
+    shrink,
+)
+
+FLESH_HU = (-200, 95)  # from fat to muscle; most plastics are denser
+BONE_HU = 250
+MIN_FLESH_SHARE = 0.7
+MIN_BONE_SHARE = 0.01
+MIN_LIMB_CC = 10.0
+LIMB_RADIUS_MM = 8.0
+# A limb's section is at most this many times the largest disc that fits into it.
+MAX_SECTION_DISCS = 2.0
+
+
+def patient_components(cores: Mask, volume: Volume) -> Mask:
+    """Keep the largest component, and the others that look like a limb."""
+    if not cores:
+        return cores
+    grid = volume.geometry
+    found = components(cores.voxels_zyx)
+    is_kept = np.zeros(len(found.sizes), dtype=bool)
+    is_kept[found.sizes.argmax()] = True
+    volumes_cc = found.sizes * np.prod(grid.spacing_mm) / 1000
+    others = np.flatnonzero((volumes_cc >= MIN_LIMB_CC) & ~is_kept)
+    boxes = ndimage.find_objects(found.numbers) if others.size else []
+    for number in others:
+        box = Box(*boxes[number - 1])
+        part = Mask(grid, box.shifted(cores.box.starts), found.numbers[box] == number)
+        is_kept[number] = _is_limb(part, volume)
+    return Mask.of(grid, found.select(is_kept), cores.box)
+
+
+def _is_limb(part: Mask, volume: Volume) -> bool:
+    padded = np.pad(part.voxels_zyx, 1)
+    if not shrink(padded, in_plane(volume.geometry, LIMB_RADIUS_MM)).any():
+        return False
+    match volume.modality:
+        case Modality.CT:
+            return _is_limb_on_ct(part, volume.values_zyx[part.box])
+        case Modality.MR:
+            return True  # equipment gives no signal
+        case _:
+            assert_never(volume.modality)
+
+
+def _is_limb_on_ct(part: Mask, hu: np.ndarray) -> bool:
+    """A limb has flesh all over its surface. It has bone in it, or at least it is round."""
+    low, high = FLESH_HU
+    surface_hu = hu[_rind(part)]
+    if np.mean((surface_hu > low) & (surface_hu < high)) < MIN_FLESH_SHARE:
+        return False
+    if _is_cut_by_side_of_image(part):
+        return True  # its bone and its shape may lie outside
+    has_bone = np.mean(hu[part.voxels_zyx] > BONE_HU) >= MIN_BONE_SHARE
+    return bool(has_bone) or _is_round(part)
+
+
+def _rind(part: Mask) -> Bools:
+    """The outermost voxels within each axial plane."""
+    radii = np.ones(3, dtype=int)
+    radii[part.geometry.axial_axis] = 0
+    inside = shrink(np.pad(part.voxels_zyx, 1), radii)[1:-1, 1:-1, 1:-1]
+    return part.voxels_zyx & ~inside
+
+
+def _is_cut_by_side_of_image(part: Mask) -> bool:
+    """Arms leave the image to the patient's left and right, and a couch to both."""
+    grid = part.geometry
+    axis = int(np.abs(grid.directions_zyx[:, 0]).argmax())
+    is_at_start = part.box[axis].start == 0
+    is_at_end = part.box[axis].stop == grid.shape[axis]
+    return bool(is_at_start != is_at_end)
+
+
+def _is_round(part: Mask) -> bool:
+    """Judged on the axial plane in which it is largest."""
+    axis = part.geometry.axial_axis
+    planes = np.moveaxis(fill_holes(part.voxels_zyx, axis), axis, 0)
+    section = max(planes, key=np.count_nonzero)
+    pixel_mm = np.delete(part.geometry.spacing_mm, axis)
+    radius_mm = ndimage.distance_transform_edt(np.pad(section, 1), pixel_mm).max()
+    area_mm2 = np.count_nonzero(section) * np.prod(pixel_mm)
+    return bool(area_mm2 <= MAX_SECTION_DISCS * np.pi * radius_mm**2)

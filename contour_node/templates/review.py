@@ -1,0 +1,128 @@
+"""Turning the masks of a template into structures, each with its warnings."""
+
+from dataclasses import dataclass
+
+from contour_node.core.mask import Mask
+from contour_node.structures.checks import Subject, findings, organ_findings
+from contour_node.structures.sides import require_right_side
+from contour_node.structures.structure_set import Structure
+from contour_node.templates.calculator import Calculator
+from contour_node.templates.formulas import Name, shaping_names, tidied_name
+from contour_node.templates.providers import Provided
+from contour_node.templates.template import Entry, Template
+
+
+def reviewed_structures(
+    template: Template,
+    calculator: Calculator,
+    body: Mask,
+) -> tuple[Structure, ...]:
+    """The structures to send. A wrong side raises HoldError."""
+    masks = {entry.name: calculator.mask_of(entry) for entry in template.sent}
+    for entry in template.sent:
+        if "side" not in entry.skipped_checks:
+            require_right_side(entry.name, masks, body)
+    review = _Review(template, calculator, body, masks)
+    return tuple(review.structure(entry) for entry in template.sent)
+
+
+@dataclass(frozen=True)
+class _Trust:
+    """How far an organ can be trusted. This follows the organ through any formula."""
+
+    organ: str
+    doubts: tuple[str, ...]
+    confidence: float | None
+
+
+class _Review:
+    def __init__(
+        self,
+        template: Template,
+        calculator: Calculator,
+        body: Mask,
+        sent_masks: dict[str, Mask],
+    ) -> None:
+        self._template = template
+        self._calculator = calculator
+        self._body = body
+        self._sent_masks = sent_masks
+        self._trusts: dict[str, list[_Trust]] = {}
+
+    def structure(self, entry: Entry) -> Structure:
+        mask = self._calculator.mask_of(entry)
+        is_external = entry.term.type == "EXTERNAL"
+        subject = Subject(entry.name, mask, self._body, is_external)
+        warnings = findings(subject, entry.skipped_checks)
+        own, *inherited = trusts = self._trusts_of(entry)
+        if mask:
+            warnings += own.doubts
+            warnings += _inherited_warnings(own, inherited)
+        confidences = [trust.confidence for trust in trusts if trust.confidence]
+
+        names = self._template.provided_names(entry)
+        labels = [self._calculator.label(name) for name in names]
+        return Structure(
+            name=entry.name,
+            mask=mask,
+            term=entry.term,
+            made_by=", ".join(sorted({label.made_by for label in labels})),
+            warnings=tuple(warnings),
+            confidence=min(confidences, default=None),
+            is_smooth=any(label.is_smooth for label in labels),
+        )
+
+    def _trusts_of(self, entry: Entry) -> list[_Trust]:
+        """That of the entry itself, and then those of all that it is made from."""
+        if entry.name not in self._trusts:
+            self._trusts[entry.name] = self._find_trusts(entry)
+        return self._trusts[entry.name]
+
+    def _find_trusts(self, entry: Entry) -> list[_Trust]:
+        mask = self._calculator.mask_of(entry)
+        tidied = tidied_name(entry.expression)
+        if tidied and tidied.provider:
+            # The entry is a provider's label, so that label's limits apply to it.
+            label = self._calculator.label(tidied)
+            return [self._trust(entry.name, mask, label, entry)]
+
+        inherited = []
+        for name in shaping_names(entry.expression):
+            inherited += self._trusts_in(name, entry)
+        own = self._trust(entry.name, mask, None, entry)
+        return [own, *dict.fromkeys(inherited)]
+
+    def _trusts_in(self, name: Name, entry: Entry) -> list[_Trust]:
+        if not name.provider:
+            return self._trusts_of(self._template.entries[name.label.lower()])
+        label = self._calculator.label(name)
+        return [self._trust(name.label, label.mask, label, entry)]
+
+    def _trust(
+        self, organ: str, mask: Mask, label: Provided | None, entry: Entry
+    ) -> _Trust:
+        subject = Subject(
+            name=organ,
+            mask=mask,
+            body=self._body,
+            others=self._sent_masks,
+            volume_range_cc=label.volume_range_cc if label else None,
+        )
+        doubts = organ_findings(subject, entry.skipped_checks)
+        confidence = label.confidence if label and mask else None
+        if label and confidence and confidence < (label.low_confidence or 0):
+            doubts.append(f"has a low confidence of {confidence:.2f}")
+        return _Trust(organ, tuple(doubts), confidence)
+
+
+def _inherited_warnings(own: _Trust, inherited: list[_Trust]) -> list[str]:
+    warnings = []
+    for trust in inherited:
+        for doubt in trust.doubts:
+            if doubt in own.doubts:
+                continue
+            if trust.organ.lower() == own.organ.lower():
+                warnings.append(doubt)
+            else:
+                warnings.append(f"is made from {trust.organ}, which {doubt}")
+    return warnings
