@@ -25,7 +25,7 @@ from contour_node.dicom.rtstruct_reader import read_rois
 from contour_node.dicom.rtstruct_writer import Encoded, write_rtstruct
 from contour_node.dicom.series import Series
 from contour_node.errors import ContourNodeError
-from contour_node.files import require_writable
+from contour_node.files import require_output_path
 from contour_node.nifti.masks import mask_path, write_label_map, write_mask
 from contour_node.nifti.reader import is_nifti_name
 from contour_node.nifti.scans import NiftiScan
@@ -97,7 +97,7 @@ class ContourResult(Mapping[str, Structure]):
     def save(self, path: str | PathLike[str]) -> None:
         """Write an RTSTRUCT, or a label map if the name ends in .nii or .nii.gz."""
         path = Path(path)
-        require_writable(path, inputs=self.scan.paths)
+        require_output_path(path, inputs=self.scan.paths)
         if is_nifti_name(path):
             write_label_map(self.structure_set.structures, self._nifti_scan, path)
         else:
@@ -110,7 +110,7 @@ class ContourResult(Mapping[str, Structure]):
         folder.mkdir(parents=True, exist_ok=True)
         paths = {name: mask_path(folder, name) for name in self}
         for path in paths.values():
-            require_writable(path, inputs=self.scan.paths)
+            require_output_path(path, inputs=self.scan.paths)
         for name, path in paths.items():
             write_mask(self[name].mask, scan, path)
 
@@ -120,7 +120,7 @@ class ContourResult(Mapping[str, Structure]):
         from contour_node import overlay  # noqa: PLC0415 - matplotlib is slow to load
 
         path = Path(path)
-        require_writable(path, inputs=self.scan.paths)
+        require_output_path(path, inputs=self.scan.paths)
         if isinstance(self.scan, Series):
             rois = read_rois(self.to_dataset())
         else:

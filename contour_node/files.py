@@ -7,7 +7,6 @@ once it is safely on disk.
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -80,7 +79,7 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+def require_output_path(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse a name for an output file that cannot work, or would destroy an input."""
     folder = path.absolute().parent
     if path.is_dir() or not folder.is_dir():
@@ -106,54 +105,3 @@ def _make_folder(folder: Path) -> None:
     _make_folder(folder.parent)
     folder.mkdir(exist_ok=True)
     sync_folder(folder.parent)
-
-
-_MAX_BLANK_BYTES = 4 * 2**20
-_blank_makers = ThreadPoolExecutor()
-
-
-class Blanks:
-    """Makes the file for a sender's next image while the disk still syncs this one.
-
-    A blank is a draft full of zeros. Overwriting one takes much less time than
-    creating a file and filling it.
-    """
-
-    def __init__(self) -> None:
-        self._folder: Path | None = None
-        self._next_blank: Future[Path] | None = None
-
-    def take(self, folder: Path, size: int) -> Path | None:
-        """Return the blank that is ready, and begin another of `size` bytes.
-
-        There is none until two images in a row have gone to this folder.
-        """
-        if folder != self._folder:
-            self.discard()
-            self._folder = folder
-            return None
-
-        blank = self._wait_for_blank()
-        next_size = min(size, _MAX_BLANK_BYTES)
-        self._next_blank = _blank_makers.submit(_make_blank, folder, next_size)
-        return blank
-
-    def discard(self) -> None:
-        blank = self._wait_for_blank()
-        if blank:
-            blank.unlink(missing_ok=True)
-
-    def _wait_for_blank(self) -> Path | None:
-        """Hand over the blank that was begun, unless it could not be made."""
-        begun = self._next_blank
-        self._next_blank = None
-        if begun is None or begun.exception():
-            return None
-        return begun.result()
-
-
-def _make_blank(folder: Path, size: int) -> Path:
-    blank = new_draft_path(folder)
-    zeros = bytes(size)
-    blank.write_bytes(zeros)
-    return blank

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.contouring import contour_scan
 from contour_node.core.case import Case
 from contour_node.dicom.dialect import Dialect

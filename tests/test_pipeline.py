@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.core.geometry import Geometry
 from contour_node.core.volume import Volume
 from contour_node.errors import HoldError

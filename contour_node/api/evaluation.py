@@ -8,10 +8,10 @@ from contour_node.core.progress import Progress, ignore_progress
 from contour_node.dicom.dose import read_dose
 from contour_node.dicom.quiet import without_dicom_warnings
 from contour_node.evaluation.cohorts import Evaluation, evaluate_structure_sets
-from contour_node.evaluation.comparison import Options
 from contour_node.evaluation.drawings import Drawing
 from contour_node.evaluation.dvh_table import DvhTable, dvh_table
 from contour_node.evaluation.metrics import DEFAULT_TOLERANCE_MM
+from contour_node.evaluation.options import Options
 
 
 @without_dicom_warnings()

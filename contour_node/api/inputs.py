@@ -7,7 +7,8 @@ from typing import Protocol, runtime_checkable
 
 from pydicom import Dataset
 
-from contour_node.config.settings import Settings, load_settings
+from contour_node.config.loading import load_settings
+from contour_node.config.settings import Settings
 from contour_node.dicom.folder import Listing, instances_at
 from contour_node.dicom.instance import Instance
 

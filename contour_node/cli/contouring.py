@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 import contour_node
-from contour_node.cli.options import OptionalConfig, complain, progress_bars
+from contour_node.cli.options import OptionalConfig
+from contour_node.cli.output import complain, progress_bars
 from contour_node.errors import ContourNodeError
-from contour_node.files import require_writable
+from contour_node.files import require_output_path
 from contour_node.memory import keep_freed_memory
 
 TemplateName = Annotated[str, typer.Option("--template", "-t", help="What to contour.")]
@@ -68,9 +69,9 @@ def contour(
     if is_from_nifti and not (as_masks or is_label_map):
         raise ContourNodeError(NIFTI_HAS_NO_RTSTRUCT)
     if not as_masks:
-        require_writable(output)
+        require_output_path(output)
     if preview:
-        require_writable(preview)
+        require_output_path(preview)
 
     with progress_bars() as progress:
         result = contour_node.contour(

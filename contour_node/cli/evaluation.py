@@ -155,7 +155,7 @@ def commission(
 ) -> None:
     """Run a template on approved cases, and write a report to sign."""
     from contour_node.config.loading import load_settings
-    from contour_node.evaluation.comparison import Options
+    from contour_node.evaluation.options import Options
     from contour_node.qa import commissioning
 
     keep_freed_memory()

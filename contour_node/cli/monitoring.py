@@ -41,7 +41,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
     routes and the open alerts.
     """
     from contour_node.config.loading import load_settings
-    from contour_node.service.conditions import disk_condition
+    from contour_node.service.conditions import disk_conditions
     from contour_node.store.status import read_status
 
     settings = load_settings(config)
@@ -59,7 +59,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
         fields["routes"] = routes
         print(json.dumps(fields))
     else:
-        disk_alerts = disk_condition(store, settings).values()
+        disk_alerts = disk_conditions(store, settings).values()
         _print_status(node_status, list(disk_alerts), routes)
 
 

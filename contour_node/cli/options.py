@@ -7,10 +7,6 @@ from typing import Annotated
 
 import typer
 
-# cli/contouring.py still imports these two from here.
-from contour_node.cli.output import complain as complain
-from contour_node.cli.output import progress_bars as progress_bars
-
 MAX_ID = 2**31 - 1  # the largest number of a job or an alert that the database holds
 
 _CONFIG = typer.Option("--config", "-c", metavar="FILE", help="The node's INI file.")

@@ -86,7 +86,7 @@ def list_jobs(
     is_filtered = any([state, patient, model, since])
     if limit is None and not is_filtered and not as_json:
         limit = _DEFAULT_TABLE_ROWS
-    job_filter = listing.Filter(
+    job_filter = listing.JobFilter(
         limit=limit,
         state=state or "",
         patient_id=patient,

@@ -74,7 +74,7 @@ def explain(
     """
     from contour_node.config.loading import load_settings
     from contour_node.config.routing import Candidate
-    from contour_node.dicom.folder import dicom_files, group_series
+    from contour_node.dicom.folder import group_series, instances_in_folder
     from contour_node.network.dimse.admission import local_title
 
     settings = load_settings(config)
@@ -83,7 +83,7 @@ def explain(
         raise ContourNodeError(
             f"The node would refuse {called_ae}: no route has that called_ae."
         )
-    images_by_series = group_series(dicom_files(folder))
+    images_by_series = group_series(instances_in_folder(folder))
     calling_ae = calling_ae or local_title(settings)
 
     rows = []
@@ -131,7 +131,7 @@ def send(
     calling_ae = calling_ae or local_title(settings)
     called_ae = called_ae or settings.node.ae_title
     caller = client.Caller(calling_ae, settings)
-    node = client.own_address(settings, called_ae)
+    node = client.listener_address(settings, called_ae)
 
     for images in with_progress(all_series, "Sending"):
         paths = [image.path for image in images]
@@ -147,13 +147,13 @@ def _series_to_send(folder: Path, choice: str | None) -> list[list[Instance]]:
     from contour_node.dicom.folder import (
         Listing,
         choose_series,
-        dicom_files,
         group_series,
+        instances_in_folder,
     )
 
     if choice:
         return [choose_series(Listing.at(folder), choice)]
-    images_by_series = group_series(dicom_files(folder))
+    images_by_series = group_series(instances_in_folder(folder))
     if not images_by_series:
         raise ContourNodeError(f"{folder} holds no CT or MR series.")
     return list(images_by_series.values())

@@ -110,7 +110,7 @@ def train(
     from contour_node.config.loading import load_settings
     from contour_node.training.card import CARD_FILE
     from contour_node.training.run import Run, train_model
-    from contour_node.training.survey import survey
+    from contour_node.training.survey import take_survey
 
     if not _VERSION.fullmatch(version):
         raise typer.BadParameter(
@@ -120,7 +120,7 @@ def train(
     settings = load_settings(config)
     structures = structure or []
     if report_only:
-        findings = survey(data, settings.aliases, structures, elsewhere)
+        findings = take_survey(data, settings.aliases, structures, elsewhere)
         for line in findings.report():
             _print_line(line)
         return

@@ -21,7 +21,7 @@ UNCOMMISSIONED = "UNCOMMISSIONED"
 _FILE_NAME_DIGITS = 16
 
 
-def identity(template: Template, settings: Settings) -> dict[str, str]:
+def digests_of(template: Template, settings: Settings) -> dict[str, str]:
     """SHA-256 of the software, the template and each model, by name."""
     digests = {
         f"contour-node {__version__}": _software_digest(),
@@ -40,7 +40,7 @@ def record_commissioning(template: Template, settings: Settings, operator: str) 
     record = {
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "operator": operator,
-        "identity": identity(template, settings),
+        "identity": digests_of(template, settings),
     }
     text = json.dumps(record, indent=1)
     replace_file(_record_path(template, settings), [text.encode()])
@@ -55,7 +55,7 @@ def commissioning_status(template: Template, settings: Settings) -> str:
     recorded_digests = record["identity"]
 
     changed = []
-    for name, digest in identity(template, settings).items():
+    for name, digest in digests_of(template, settings).items():
         if recorded_digests.get(name) != digest:
             changed.append(name)
     if changed:

@@ -10,6 +10,7 @@ from pydicom.datadict import dictionary_VR, keyword_dict
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import RouteKeys, read_keys
 from contour_node.core.modality import Modality
+from contour_node.dicom.frames import read_frames
 from contour_node.dicom.instance import Instance, text_of
 
 _REFORMAT_IMAGE_TYPES = {"REFORMATTED", "MPR", "MIP", "MINIP", "VRT"}
@@ -132,7 +133,7 @@ def _is_ct_reformat(image: Instance) -> bool:
     if _REFORMAT_IMAGE_TYPES.intersection(words):
         return True
 
-    first_frame = image.frames()[0]
+    first_frame = read_frames(image)[0]
     row_x, row_y, _, column_x, column_y, _ = first_frame.cosines
     normal_z = row_x * column_y - row_y * column_x  # of their cross product
     return abs(normal_z) < _MIN_AXIAL_COSINE

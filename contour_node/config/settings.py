@@ -145,21 +145,3 @@ class Settings:
         """The message for a name that `find_template` does not know."""
         known_names = [*self.templates, *self.models.folders()]
         return f"there is no template {name}; {suggest(name, known_names)}"
-
-
-def load_settings(
-    path: Path | None,
-    to_serve: bool = False,
-    texts: Texts | None = None,
-) -> Settings:
-    """Call `config.loading.load_settings`, which new code should import instead."""
-    from contour_node.config import loading  # noqa: PLC0415
-
-    return loading.load_settings(path, to_serve, texts)
-
-
-def reload_settings(old: Settings) -> Settings:
-    """Call `config.loading.reload_settings`, which new code should import instead."""
-    from contour_node.config import loading  # noqa: PLC0415
-
-    return loading.reload_settings(old)

@@ -24,7 +24,7 @@ from contour_node.core.display import CT_WINDOWS_HU, SOFT_TISSUE
 from contour_node.errors import ContourNodeError
 from contour_node.qa.drift import control_charts
 from contour_node.qa.reviews import charts_and_alerts
-from contour_node.store.listing import Filter, job_story, list_jobs
+from contour_node.store.listing import JobFilter, job_story, list_jobs
 from contour_node.store.schema import Job
 from contour_node.store.states import State
 from contour_node.store.status import Status, read_status
@@ -176,7 +176,7 @@ class _Pages:
         )
 
 
-def _requested_filter() -> Filter:
+def _requested_filter() -> JobFilter:
     """Read from the queue page's address which jobs it is to show."""
     state = request.args.get("state", "")
     if state and state not in list(State):
@@ -186,7 +186,7 @@ def _requested_filter() -> Filter:
     if not patient_id.isprintable():
         abort(HTTPStatus.BAD_REQUEST)
 
-    return Filter(
+    return JobFilter(
         limit=_JOBS_SHOWN,
         state=state,
         patient_id=patient_id,

@@ -13,7 +13,8 @@ from pydicom import dcmread
 
 from contour_node.core.display import display_window
 from contour_node.core.geometry import Geometry
-from contour_node.dicom.instance import Frame, Instance
+from contour_node.dicom.frames import Frame, read_frames
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.rtstruct_reader import read_rois
 from contour_node.dicom.stack import stack_frames
@@ -135,7 +136,7 @@ def _viewer_for(images: tuple[Path, ...], rtstruct: Path | None) -> Viewer:
     unordered_frames: list[Frame] = []
     for instance in instances:
         if not instance.is_localizer:
-            unordered_frames += instance.frames()
+            unordered_frames += read_frames(instance)
     frames, geometry = stack_frames(unordered_frames, trust_count=True)
 
     outlines_by_slice = {}
@@ -173,7 +174,7 @@ def _svg_points(points_zyx: np.ndarray) -> str:
 def _decode_frame(frame: Frame) -> np.ndarray:
     """Decode the frames of an image in turn, as far as this one."""
     image = frame.image
-    decoded_frames = decode(image, image.frames())
+    decoded_frames = decode(image, read_frames(image))
     from_this_frame = islice(decoded_frames, frame.index, None)
     return next(from_this_frame)
 

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from contour_node.core.geometry import Floats
-from contour_node.dicom.frames import read_frames
-from contour_node.dicom.instance import Frame, Instance, holding_on_damage
+from contour_node.dicom.frames import Frame, read_frames
+from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.dicom.keywords import COPIED, COPIED_IF_PRESENT
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.series import Series
@@ -55,7 +55,7 @@ def digest_of_series(series: Series, keywords: Sequence[str]) -> str:
         frames = [series.frames[z] for z in slices]
         planes = [series.volume.values_zyx[z] for z in slices]
         digests.append(_digest_of_image(image, frames, planes, keywords))
-    return combined(digests)
+    return combined_digest(digests)
 
 
 def digest_of_file(path: Path, keywords: Sequence[str]) -> str:
@@ -69,7 +69,7 @@ def digest_of_file(path: Path, keywords: Sequence[str]) -> str:
         return _sha256(path.name)
 
 
-def combined(digests: Iterable[str]) -> str:
+def combined_digest(digests: Iterable[str]) -> str:
     """The digest of a series, from those of its images in any order."""
     return _sha256(" ".join(sorted(digests)))
 

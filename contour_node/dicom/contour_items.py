@@ -10,7 +10,7 @@ from pydicom.valuerep import is_valid_ds
 from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.mask import Mask
 from contour_node.dicom.elements import element, uid_element
-from contour_node.dicom.instance import Frame
+from contour_node.dicom.frames import Frame
 from contour_node.dicom.series import Series
 from contour_node.structures.tracing import Holes, trace, trace_smoothly
 

@@ -53,11 +53,11 @@ def instances_at(path: Path) -> list[Instance]:
     if not path.exists():
         raise ContourNodeError(f"{path} does not exist.")
     if path.is_dir():
-        return list(dicom_files(path))
+        return list(instances_in_folder(path))
     return [Instance.read(path)]
 
 
-def dicom_files(folder: Path) -> Iterator[Instance]:
+def instances_in_folder(folder: Path) -> Iterator[Instance]:
     """Read every DICOM object at any depth, whatever its file is called."""
     if not folder.is_dir():
         raise ContourNodeError(f"{folder} is not a folder.")

@@ -4,13 +4,14 @@ A classic image is one frame. An enhanced image has many, and keeps their attrib
 functional groups: some for each frame, and some that all its frames share.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, assert_never
 
 import numpy as np
 from pydicom import Dataset
 
 from contour_node.core.modality import Modality
-from contour_node.dicom.instance import Frame, Instance, holding_on_damage
+from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.errors import HoldError
 
 MAX_SIDE_PIXELS = 4096
@@ -36,6 +37,25 @@ _GROUP_OF = {
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
 }
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One plane of an image's pixels.
+
+    Two frames are equal if they lie in the same place and are rescaled alike.
+    """
+
+    image: Instance = field(compare=False)
+    index: int  # within the image, from 0
+    position_lps: tuple[float, ...]  # the centre of the first pixel
+    cosines: tuple[float, ...]  # ImageOrientationPatient: the x direction, then the y
+    pixel_spacing_mm: tuple[float, ...]  # (y, x)
+    thickness_mm: float  # 0 where unknown
+    rescale_type: str = field(compare=False)  # the unit of its values, if it says
+    slope: float
+    intercept: float
+    z_text: str = field(compare=False)  # the position's z, as the header spells it
 
 
 def read_frames(image: Instance) -> list[Frame]:

@@ -12,7 +12,7 @@ import numpy as np
 from contour_node.core.geometry import Floats
 from contour_node.core.mask import Bools
 from contour_node.core.modality import Modality
-from contour_node.dicom.instance import Frame
+from contour_node.dicom.frames import Frame
 
 GAP_FACTOR = 1.5
 

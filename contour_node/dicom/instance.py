@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -20,25 +20,6 @@ from contour_node.errors import ContourNodeError, HoldError
 
 _INTEGER_STRING_LIMIT = 2**31
 _MAX_REASON_LENGTH = 200
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One plane of an image's pixels.
-
-    Two frames are equal if they lie in the same place and are rescaled alike.
-    """
-
-    image: Instance = field(compare=False)
-    index: int  # within the image, from 0
-    position_lps: tuple[float, ...]  # the centre of the first pixel
-    cosines: tuple[float, ...]  # ImageOrientationPatient: the x direction, then the y
-    pixel_spacing_mm: tuple[float, ...]  # (y, x)
-    thickness_mm: float  # 0 where unknown
-    rescale_type: str = field(compare=False)  # the unit of its values, if it says
-    slope: float
-    intercept: float
-    z_text: str = field(compare=False)  # the position's z, as the header spells it
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,13 +110,6 @@ class Instance:
     def is_localizer(self) -> bool:
         return "LOCALIZER" in self.text("ImageType").upper()
 
-    def frames(self) -> list[Frame]:
-        """Read and check the frames of an image, or raise HoldError."""
-        # The import is late because that module imports this one.
-        from contour_node.dicom.frames import read_frames  # noqa: PLC0415
-
-        return read_frames(self)
-
 
 def text_of(header: Dataset, keyword: str | int) -> str:
     """A value as DICOM writes it, with backslashes between several.
@@ -150,7 +124,7 @@ def text_of(header: Dataset, keyword: str | int) -> str:
     return str(element.value).strip()
 
 
-def filed_text(header: Dataset, keyword: str, limit: int = 64) -> str:
+def queue_text(header: Dataset, keyword: str, limit: int = 64) -> str:
     """A value as the queue keeps it: no longer than DICOM allows, and without NUL."""
     text = text_of(header, keyword).replace("\0", "")
     return text[:limit]

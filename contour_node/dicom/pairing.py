@@ -37,7 +37,7 @@ def images_of(rtstruct: Instance, series: dict[str, list[Instance]]) -> list[Ins
     reference_uid = frame_of_reference(rtstruct)
     candidates = _series_with(series, "FrameOfReferenceUID", reference_uid)
 
-    named_uids = named_series(rtstruct) & set(candidates)
+    named_uids = referenced_series_uids(rtstruct) & set(candidates)
     if named_uids:
         candidates = {uid: candidates[uid] for uid in named_uids}
 
@@ -56,7 +56,7 @@ def images_of(rtstruct: Instance, series: dict[str, list[Instance]]) -> list[Ins
     return images
 
 
-def named_series(rtstruct: Instance) -> set[str]:
+def referenced_series_uids(rtstruct: Instance) -> set[str]:
     """The UIDs of the series that a structure set refers to."""
     uids = set()
     for study in _referenced_studies(rtstruct):

@@ -12,8 +12,8 @@ from pydicom.pixels.utils import as_pixel_options
 
 from contour_node.core.modality import Modality
 from contour_node.core.volume import FLOOR_HU
-from contour_node.dicom.frames import read_frames
-from contour_node.dicom.instance import Frame, Instance, holding_on_damage
+from contour_node.dicom.frames import Frame, read_frames
+from contour_node.dicom.instance import Instance, holding_on_damage
 from contour_node.dicom.keywords import IDENTITY
 from contour_node.dicom.syntaxes import DECODER_OF_SYNTAX
 from contour_node.errors import HoldError

@@ -84,7 +84,7 @@ def require_faithful(
             )
 
 
-def beyond_ihe_ro(series: Series) -> list[str]:
+def ihe_ro_deviations(series: Series) -> list[str]:
     """Say where an RTSTRUCT on this series leaves the IHE-RO profile.
 
     That profile is what planning systems are tested against.

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from contour_node.core.geometry import Geometry
 from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
-from contour_node.dicom.frames import read_frames
-from contour_node.dicom.instance import Frame, Instance
+from contour_node.dicom.frames import Frame, read_frames
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.pixels import decode, require_pixels, same_content
 from contour_node.dicom.stack import (
     require_announced_count,

@@ -5,8 +5,9 @@ from numpy.typing import ArrayLike
 
 from contour_node.core.geometry import Floats, Geometry
 from contour_node.core.limits import MAX_EXTENT_MM, MAX_SLICES, MAX_VOXELS
+from contour_node.dicom.frames import Frame
 from contour_node.dicom.gaps import find_gaps
-from contour_node.dicom.instance import Frame, Instance
+from contour_node.dicom.instance import Instance
 from contour_node.dicom.keywords import IDENTITY
 from contour_node.errors import HoldError
 

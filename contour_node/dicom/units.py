@@ -2,7 +2,7 @@
 
 import re
 
-from contour_node.dicom.instance import Frame
+from contour_node.dicom.frames import Frame
 from contour_node.errors import HoldError
 
 _HOUNSFIELD = re.compile(r"HU|HOUND?SFIELD([ _]?UNITS?)?")

@@ -16,7 +16,7 @@ from contour_node.evaluation.drawings import Canvas, Drawing
 from contour_node.evaluation.dvh import dvh_of
 from contour_node.evaluation.metrics import Agreement, agreement, on_common_slices
 from contour_node.evaluation.names import pair_names
-from contour_node.evaluation.options import Options as Options
+from contour_node.evaluation.options import Options
 from contour_node.evaluation.picture import Picture, picture_of
 from contour_node.structures.aliases import spelling_key
 

@@ -16,26 +16,26 @@ def pair_names(
     letter case and separators, and then aliases.
     """
     pairs: dict[str, str] = {}
-    for key_of in (_as_written, spelling_key, aliases.known_name):
+    for series_key_of in (_as_written, spelling_key, aliases.known_name):
         free_references = [name for name in references if name not in pairs]
         free_autos = [name for name in autos if name not in pairs.values()]
-        pairs |= _pair_by_key(free_references, free_autos, key_of)
+        pairs |= _pair_by_key(free_references, free_autos, series_key_of)
     return pairs
 
 
 def _pair_by_key(
     references: list[str],
     autos: list[str],
-    key_of: Callable[[str], str | None],
+    series_key_of: Callable[[str], str | None],
 ) -> dict[str, str]:
     """Pair names that have the same key. Of several with one key, the first is used."""
     auto_by_key: dict[str | None, str] = {}
     for name in autos:
-        auto_by_key.setdefault(key_of(name), name)
+        auto_by_key.setdefault(series_key_of(name), name)
 
     pairs = {}
     for name in references:
-        key = key_of(name)
+        key = series_key_of(name)
         if key and key in auto_by_key:
             pairs[name] = auto_by_key.pop(key)
     return pairs

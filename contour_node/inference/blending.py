@@ -14,7 +14,7 @@ from torch import Tensor
 from contour_node.core.box import Box
 from contour_node.core.geometry import Floats
 from contour_node.inference.ensemble import Ensemble, Features, Tile, planes_of
-from contour_node.models.manifest import Ints
+from contour_node.models.manifest import IntTriple
 
 # So many values are worked on at a time. On a CPU they then stay in the cache.
 _CPU_CHUNK_VALUES = 2**21
@@ -126,7 +126,7 @@ class Blender:
         return logits.to(blended_zyxc)
 
 
-def _centre_weights(patch: Ints) -> Tensor:
+def _centre_weights(patch: IntTriple) -> Tensor:
     """Weights that favour the middle of a tile, where the network sees the most."""
     z, y, x = (_bell_curve(size) for size in patch)
     gaussian_zy = np.multiply.outer(_PEAK_WEIGHT * z, y)

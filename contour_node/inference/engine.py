@@ -17,7 +17,7 @@ from contour_node.core.volume import Volume
 from contour_node.inference.decoding import overlapping_slabs
 from contour_node.inference.device import choose_device
 from contour_node.inference.ensemble import Resources
-from contour_node.inference.guard import FoundByName
+from contour_node.inference.guard import Predictions
 from contour_node.inference.recipes import recipe_for
 from contour_node.inference.recipes.recipe import Recipe
 from contour_node.inference.tiling import predict
@@ -76,7 +76,7 @@ class Engine:
         body: Mask,
         wanted: set[str],
         region: Box | None = None,
-    ) -> FoundByName:
+    ) -> Predictions:
         """Find the model's landmarks and the wanted labels, named in lower case."""
         image = volume.geometry
         landmarks = model.manifest.landmarks
@@ -86,7 +86,7 @@ class Engine:
             if label.name.lower() in wanted or label in landmarks
         ]
 
-        def decode(logits: Iterator[Tensor], grid: Geometry) -> FoundByName:
+        def decode(logits: Iterator[Tensor], grid: Geometry) -> Predictions:
             slabs = overlapping_slabs(logits, grid, image)
             return self.recipe_of(model).decode(slabs, labels, image)
 

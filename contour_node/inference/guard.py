@@ -17,7 +17,7 @@ _LARGEST_FACTOR = 2.0
 
 
 @dataclass(frozen=True)
-class Found:
+class Prediction:
     """What a model found for one of its labels."""
 
     mask: Mask
@@ -25,16 +25,16 @@ class Found:
     confidence: float | None = None
 
 
-FoundByName = dict[str, Found]  # by the label's name, spelt as in the manifest
+Predictions = dict[str, Prediction]  # by the label's name, spelt as in the manifest
 
 
-def is_known_anatomy(manifest: Manifest, found: FoundByName) -> bool:
+def is_known_anatomy(manifest: Manifest, found: Predictions) -> bool:
     """Whether at least half of the model's landmarks were plausibly found."""
     missing = _missing_landmarks(manifest, found)
     return len(missing) <= len(manifest.landmarks) / 2
 
 
-def require_known_anatomy(manifest: Manifest, found: FoundByName) -> None:
+def require_known_anatomy(manifest: Manifest, found: Predictions) -> None:
     if is_known_anatomy(manifest, found):
         return
     missing = ", ".join(_missing_landmarks(manifest, found))
@@ -44,7 +44,7 @@ def require_known_anatomy(manifest: Manifest, found: FoundByName) -> None:
     )
 
 
-def _missing_landmarks(manifest: Manifest, found: FoundByName) -> list[str]:
+def _missing_landmarks(manifest: Manifest, found: Predictions) -> list[str]:
     return [
         label.name
         for label in manifest.landmarks
@@ -52,7 +52,7 @@ def _missing_landmarks(manifest: Manifest, found: FoundByName) -> list[str]:
     ]
 
 
-def _is_plausible(landmark: Label, found: Found) -> bool:
+def _is_plausible(landmark: Label, found: Prediction) -> bool:
     """Whether a landmark has a likely size, and was found with enough confidence."""
     low_cc, high_cc = landmark.volume_range_cc or (0, math.inf)
     smallest_cc = low_cc * _SMALLEST_FACTOR

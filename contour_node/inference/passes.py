@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from contour_node.core.box import Box
 from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
-from contour_node.inference.guard import Found, FoundByName
+from contour_node.inference.guard import Prediction, Predictions
 from contour_node.models.installed import Model, Models
 from contour_node.models.manifest import Region
 
@@ -36,10 +36,10 @@ class Passes:
         self.volume = volume
         self.body = body
         self._models = models
-        self._found_by_model: dict[Model, FoundByName] = {}
+        self._found_by_model: dict[Model, Predictions] = {}
         self._box_by_region: dict[Region, Box | None] = {}
 
-    def segment(self, model: Model, wanted: set[str]) -> FoundByName:
+    def segment(self, model: Model, wanted: set[str]) -> Predictions:
         """Find at least the landmarks and the wanted labels, named in lower case."""
         if not self._has_found(model, wanted):
             self._found_by_model[model] = self._segment(model, wanted)
@@ -51,14 +51,14 @@ class Passes:
         names = {name.lower() for name in self._found_by_model[model]}
         return wanted <= names
 
-    def _segment(self, model: Model, wanted: set[str]) -> FoundByName:
+    def _segment(self, model: Model, wanted: set[str]) -> Predictions:
         region = model.manifest.region
         if region is None:
             return self.engine.segment(model, self.volume, self.body, wanted)
 
         box = self._box_of(region)
         if box is None:
-            nothing = Found(Mask.empty(self.volume.geometry))
+            nothing = Prediction(Mask.empty(self.volume.geometry))
             return dict.fromkeys(model.manifest.label_names, nothing)
 
         input_box = box if region.crops == "input" else None

@@ -12,7 +12,7 @@ from contour_node.core.box import Box
 from contour_node.inference.blending import Blender
 from contour_node.inference.ensemble import Ensemble, Resources, Tile, average
 from contour_node.inference.recipes.recipe import Recipe
-from contour_node.models.manifest import Ints
+from contour_node.models.manifest import IntTriple
 from contour_node.models.network import UNet
 
 # Above this, the blending saves memory: see `_blenders`.
@@ -43,7 +43,7 @@ def predict(
         yield average(slab_of_each_blender)
 
 
-def _padded_to_patch(values_zyx: Tensor, patch: Ints) -> tuple[Tensor, Box]:
+def _padded_to_patch(values_zyx: Tensor, patch: IntTriple) -> tuple[Tensor, Box]:
     """Pad with zeros until one patch fits. The box says where the scan then lies."""
     missing = np.maximum(np.subtract(patch, values_zyx.shape), 0)
     before = missing // 2
@@ -59,7 +59,7 @@ def _padded_to_patch(values_zyx: Tensor, patch: Ints) -> tuple[Tensor, Box]:
     return pad(values_zyx, padding), scan_box
 
 
-def _tile_boxes(shape: Sequence[int], patch: Ints, step: float) -> list[Box]:
+def _tile_boxes(shape: Sequence[int], patch: IntTriple, step: float) -> list[Box]:
     """Evenly spread tiles, no further apart than `step` patches, in order of z."""
     sides_zyx = [
         _tile_sides(size, width, step) for size, width in zip(shape, patch, strict=True)

@@ -11,7 +11,7 @@ from contour_node.models.manifest import Part, Region
 Profile = Literal["nnunet", "totalsegmentator", "cads"]
 
 
-class Published(Part):
+class CatalogueEntry(Part):
     """One entry of the catalogue: where to get a model, and what it must hold."""
 
     group: str = ""  # a task that its publisher runs as several networks
@@ -33,11 +33,11 @@ class Published(Part):
 
 
 class _Catalogue(Part):
-    models: dict[str, Published]
+    models: dict[str, CatalogueEntry]
 
 
 @cache
-def catalogue() -> dict[str, Published]:
+def catalogue() -> dict[str, CatalogueEntry]:
     path = BUNDLED / "models" / "catalogue.json"
     return _Catalogue.model_validate_json(path.read_bytes()).models
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from contour_node.errors import ContourNodeError
 from contour_node.installation import BUNDLED
-from contour_node.models.catalogue import Published, catalogue, members
+from contour_node.models.catalogue import CatalogueEntry, catalogue, members
 from contour_node.models.manifest import Manifest, Provenance, Region
 from contour_node.structures.aliases import usable_names
 
@@ -135,7 +135,7 @@ def _why_unreadable(path: Path, error: ValidationError) -> str:
     return f"{path} is damaged: {field} {first['msg']}."
 
 
-def _describe_available(name: str, entry: Published) -> dict[str, Any]:
+def _describe_available(name: str, entry: CatalogueEntry) -> dict[str, Any]:
     provenance = Provenance(
         source=entry.url,
         licence=entry.licence,

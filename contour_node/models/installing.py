@@ -12,7 +12,7 @@ from typing import BinaryIO
 from rich.progress import wrap_file
 
 from contour_node.errors import ContourNodeError
-from contour_node.models.catalogue import Published
+from contour_node.models.catalogue import CatalogueEntry
 from contour_node.models.installed import Model, Models
 from contour_node.models.manifest import Label, Manifest, Provenance
 from contour_node.models.nnunet.importing import (
@@ -32,12 +32,14 @@ _TIMEOUT_SECONDS = 60
 _NEEDED_FILES = ("plans.json", "dataset.json", *CHECKPOINTS)
 
 
-def file_name(entry: Published) -> str:
+def file_name(entry: CatalogueEntry) -> str:
     """The name of the publisher's zip file."""
     return entry.url.split("/")[-1]
 
 
-def install(models: Models, name: str, entry: Published, source: Path | str) -> Model:
+def install(
+    models: Models, name: str, entry: CatalogueEntry, source: Path | str
+) -> Model:
     """Install from `source`: a zip file, or an address to download it from."""
     folder = models.folder_for(name)
     models.site_folder.mkdir(parents=True, exist_ok=True)
@@ -102,7 +104,7 @@ def _checked_digest(path: Path, published_sha256: str) -> str:
     return sha256
 
 
-def _checked_results(archive: Path, folder: Path, entry: Published) -> Path:
+def _checked_results(archive: Path, folder: Path, entry: CatalogueEntry) -> Path:
     """Unpack into a folder, and return the nnU-Net results folder within it."""
     _unpack(archive, folder)
     results = find_results(folder, f"__{entry.configuration}")
@@ -131,7 +133,7 @@ def _unpack(archive: Path, target: Path) -> None:
         ) from error
 
 
-def _checked_labels(manifest: Manifest, entry: Published) -> tuple[Label, ...]:
+def _checked_labels(manifest: Manifest, entry: CatalogueEntry) -> tuple[Label, ...]:
     """The catalogue's labels. Templates rely on them, so the model's own must agree."""
     name_by_classes = {label.classes: label.published_name for label in manifest.labels}
     our_names = usable_names(entry.label_names)

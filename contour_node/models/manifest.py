@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from contour_node.core.modality import Modality
 
-Ints = tuple[int, int, int]
+IntTriple = tuple[int, int, int]
 Millimetres = tuple[float, float, float]
 Zoom = Literal["none", "linear", "cubic"]
 
@@ -25,8 +25,8 @@ class Stage(Part):
     """One resolution level of a U-Net."""
 
     width: int  # the number of features of each voxel
-    stride: Ints
-    kernel: Ints = (3, 3, 3)
+    stride: IntTriple
+    kernel: IntTriple = (3, 3, 3)
     encoder_depth: int = 2  # the number of convolutions, or of residual blocks
     decoder_depth: int = 1
 
@@ -68,7 +68,7 @@ class NnUNetSettings(Part):
 
     # Where the x, y and z axes of its training files point, such as RAS.
     orientation: str
-    transpose: Ints = (0, 1, 2)
+    transpose: IntTriple = (0, 1, 2)
     # Before nnU-Net's own steps, the scan may be zoomed to the model's spacing, with
     # the corner voxels kept in place, and truncated to integers.
     zoom: Zoom = "none"
@@ -117,7 +117,7 @@ class Manifest(Part):
     folds: int = 1
 
     # How it is run over a scan.
-    patch: Ints
+    patch: IntTriple
     tile_step: float = 0.5  # as a share of the patch
     mirror_axes: tuple[int, ...] = ()
 

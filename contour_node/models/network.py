@@ -12,7 +12,7 @@ from torch.nn.functional import leaky_relu_
 
 from contour_node.models import winograd
 from contour_node.models.instance_norm import InstanceNorm
-from contour_node.models.manifest import Ints, Manifest, Stage
+from contour_node.models.manifest import IntTriple, Manifest, Stage
 
 NO_STRIDE = (1, 1, 1)
 _ONE_VOXEL = (1, 1, 1)
@@ -29,8 +29,8 @@ class Conv(nn.Module):
         manifest: Manifest,
         inputs: int,
         width: int,
-        kernel: Ints,
-        stride: Ints = NO_STRIDE,
+        kernel: IntTriple,
+        stride: IntTriple = NO_STRIDE,
     ) -> None:
         super().__init__()
         z, y, x = kernel
@@ -77,8 +77,8 @@ class Residual(nn.Module):
         manifest: Manifest,
         inputs: int,
         width: int,
-        kernel: Ints,
-        stride: Ints = NO_STRIDE,
+        kernel: IntTriple,
+        stride: IntTriple = NO_STRIDE,
     ) -> None:
         super().__init__()
         self.first = Conv(manifest, inputs, width, kernel, stride)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from contour_node.config.commissioning import identity, record_commissioning
+from contour_node.config.commissioning import digests_of, record_commissioning
 from contour_node.config.settings import Settings
 from contour_node.contouring import contour_scan
 from contour_node.core.progress import Progress
@@ -15,7 +15,7 @@ from contour_node.evaluation.cohorts import Evaluation, evaluate_cases
 from contour_node.evaluation.drawings import Drawing
 from contour_node.evaluation.options import Options
 from contour_node.evaluation.reports import cohort_report
-from contour_node.files import require_writable
+from contour_node.files import require_output_path
 from contour_node.pipeline import Pipeline
 from contour_node.templates.template import Template
 
@@ -30,7 +30,7 @@ def commission(
     progress: Progress,
 ) -> Evaluation:
     """Measure a template, write the report, and record that this was done."""
-    require_writable(report_file)
+    require_output_path(report_file)
     evaluation = _evaluate_template(folder, template, settings, options, progress)
     comparisons = evaluation.comparisons
     if not any(comparison.auto_structure for comparison in comparisons):
@@ -43,7 +43,7 @@ def commission(
         options=options,
         warnings=evaluation.warnings,
         expected=[entry.name for entry in template.sent],
-        identity=identity(template, settings),
+        identity=digests_of(template, settings),
     )
     report_file.write_text(report, "utf-8")
     record_commissioning(template, settings, operator)

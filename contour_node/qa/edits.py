@@ -6,8 +6,8 @@ from pathlib import Path
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from contour_node.dicom.instance import Instance, filed_text
-from contour_node.dicom.pairing import frame_of_reference, named_series
+from contour_node.dicom.instance import Instance, queue_text
+from contour_node.dicom.pairing import frame_of_reference, referenced_series_uids
 from contour_node.evaluation.comparison import Comparison, compare
 from contour_node.evaluation.drawings import Drawing
 from contour_node.evaluation.metrics import Agreement
@@ -72,8 +72,8 @@ def _fitting_deliveries(
 ) -> list[tuple[Job, Delivery]]:
     """List what was delivered for this patient and scan, with the oldest job first."""
     frame = frame_of_reference(returned)
-    series_uids = named_series(returned)
-    patient_id = filed_text(returned.header, "PatientID")
+    series_uids = referenced_series_uids(returned)
+    patient_id = queue_text(returned.header, "PatientID")
     in_frame = select(Job).filter_by(frame_of_reference_uid=frame)
 
     fitting = []

@@ -11,8 +11,7 @@ from pathlib import Path
 from filelock import Timeout
 from sqlalchemy.exc import InterfaceError, OperationalError
 
-from contour_node.qa.edits import UnpairedError
-from contour_node.qa.edits import record_edits as _review
+from contour_node.qa.edits import UnpairedError, record_edits
 from contour_node.store.locks import file_lock
 from contour_node.store.store import Store
 from contour_node.structures.aliases import Aliases
@@ -64,7 +63,7 @@ def _try_to_review(store: Store, path: Path, aliases: Aliases) -> None:
     tried_path = path.with_stem(path.stem + _TRIED)
     path.rename(tried_path)
     try:
-        _review(store, tried_path, aliases)
+        record_edits(store, tried_path, aliases)
     except UnpairedError as error:
         store.record("unpaired", reason=error)
     except (OperationalError, InterfaceError):

@@ -16,7 +16,7 @@ TEMPLATE = "phantom"
 def send_phantoms(settings: Settings, calling_ae: str) -> list[str]:
     """Send the phantom in each patient position, and give the patient IDs."""
     route = _phantom_route(settings)
-    node = client.own_address(settings, route.keys.called_ae[0])
+    node = client.listener_address(settings, route.keys.called_ae[0])
     scanner = client.Caller(calling_ae, settings)
 
     patient_ids = []

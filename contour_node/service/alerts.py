@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from sqlalchemy import select
 
 from contour_node.config.settings import Settings
 from contour_node.service.channels import SEND_FAILURES, SendText, recipients
-from contour_node.service.conditions import conditions_now, disk_condition
+from contour_node.service.conditions import conditions_now, disk_conditions
+from contour_node.store.locks import file_lock
 from contour_node.store.schema import Alert
 from contour_node.store.store import STORE_FAILURES, Store
 from contour_node.workflow.backlog import is_anything_unrecorded
@@ -33,14 +34,9 @@ class Alerter:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = FileLock(
-            store.data_dir / "alerts.lock",
-            blocking=False,
-            # The lock may be kept for a later sweep, which may run in another thread.
-            thread_local=False,
-            # A soft lock writes to the disk, and can outlast a role that is killed.
-            fallback_to_soft=False,
-        )
+        # The lock may be kept for a later sweep, which may run in another thread.
+        lock_file = store.data_dir / "alerts.lock"
+        self._lock = file_lock(lock_file, is_shared_by_threads=True)
         # The recipients who have been told, by alert ID, until the queue records them.
         self._told: dict[int, set[str]] = defaultdict(set)
         self._is_queue_failing = False
@@ -49,7 +45,7 @@ class Alerter:
     def tend(self, settings: Settings) -> None:
         """Raise and send what is due, unless the other role is doing so."""
         try:
-            self._lock.acquire()
+            self._lock.acquire(blocking=False)
         except Timeout:
             return
         except OSError as error:
@@ -75,7 +71,7 @@ class Alerter:
         """Send the one alert that needs neither the database nor room on the disk."""
         disk_alerts = {}
         with suppress(OSError):
-            disk_alerts = disk_condition(self._store, settings)
+            disk_alerts = disk_conditions(self._store, settings)
         text = " ".join([*disk_alerts.values(), _QUEUE_FAILS])
 
         if not self._is_queue_failing:

@@ -42,7 +42,7 @@ class _Waits:
     slowest_series_seconds: float
 
 
-def disk_condition(store: Store, settings: Settings) -> dict[str, str]:
+def disk_conditions(store: Store, settings: Settings) -> dict[str, str]:
     """Look for a full or nearly full disk, which needs no database."""
     room_gb = free_gb(store)
     reserve_gb = settings.node.min_free_gb
@@ -59,7 +59,7 @@ def conditions_now(store: Store, settings: Settings) -> dict[str, str]:
     status = read_status(store, settings)
     patience_seconds = settings.alerts.patience_minutes * _SECONDS_PER_MINUTE
 
-    conditions = disk_condition(store, settings)
+    conditions = disk_conditions(store, settings)
     conditions |= _failing_destinations(status, patience_seconds)
     waits = _read_waits(store)
     conditions |= _stuck_work(waits, settings.alerts.stuck_minutes)

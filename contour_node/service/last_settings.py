@@ -10,7 +10,8 @@ import json
 import os
 from pathlib import Path
 
-from contour_node.config.settings import Settings, load_settings, reload_settings
+from contour_node.config.loading import load_settings, reload_settings
+from contour_node.config.settings import Settings
 from contour_node.errors import ConfigError
 from contour_node.files import replace_file
 

@@ -32,7 +32,7 @@ from contour_node.service.role import (
     POLL_SECONDS,
     Role,
 )
-from contour_node.store.states import Sign
+from contour_node.store.states import LossSign
 from contour_node.store.store import Store
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.retention import delete_old_images
@@ -198,7 +198,7 @@ class Listener(Role):
 
     def _note_refusal(self, peer: Peer, reason: str, costs_images: bool) -> None:
         if costs_images:
-            self.intake.report_stray(peer, Lost(Sign.INTERRUPTED))
+            self.intake.report_stray(peer, Lost(LossSign.INTERRUPTED))
         self.intake.record(
             "refused",
             peer=peer,

@@ -8,8 +8,8 @@ from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.dicom.dialect import Dialect
 from contour_node.store.schema import Delivery, OutgoingRow
-from contour_node.store.spool import Spool, key_in
-from contour_node.store.states import Kind, State
+from contour_node.store.spool import Spool, key_in_name
+from contour_node.store.states import ObjectKind, State
 from contour_node.workflow.outbox import UNKNOWN_DESTINATION
 from contour_node.workflow.work import Claim
 
@@ -89,12 +89,12 @@ def _delivery_to(
     objects = []
     if destination.keys.forward_images:
         for path in claim.images:
-            image_key = key_in(path.name)
-            objects.append(OutgoingRow(kind=Kind.IMAGE, name=image_key))
-    objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name=rtstruct.file_name))
+            image_key = key_in_name(path.name)
+            objects.append(OutgoingRow(kind=ObjectKind.IMAGE, name=image_key))
+    objects.append(OutgoingRow(kind=ObjectKind.RTSTRUCT, name=rtstruct.file_name))
     if destination.keys.seg:
         for file_name in files.segmentations(destination.dialect):
-            objects.append(OutgoingRow(kind=Kind.SEG, name=file_name))
+            objects.append(OutgoingRow(kind=ObjectKind.SEG, name=file_name))
 
     return Delivery(
         destination=destination.name,

@@ -14,16 +14,17 @@ from pathlib import Path
 from sqlalchemy.exc import OperationalError
 
 from contour_node import __version__
-from contour_node.config.settings import Settings, reload_settings
+from contour_node.config.loading import reload_settings
+from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
 from contour_node.service import last_settings
 from contour_node.service.alerts import Alerter
 from contour_node.service.role import HEARTBEAT_SECONDS, Role
 from contour_node.store.presence import (
-    identity,
     report_alive,
     report_started,
     report_stopped,
+    reserve_name,
 )
 from contour_node.store.store import PRIVATE_UMASK, Store, open_store
 from contour_node.workflow.operations import record_settings
@@ -55,7 +56,7 @@ def run_role(
     store = open_store(settings)
     _wait_until_writable(store, settings)
 
-    with identity(store, name) as owner:
+    with reserve_name(store, name) as owner:
         role = kind(settings, store, owner)
 
         def heartbeat() -> None:

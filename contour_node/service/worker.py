@@ -9,8 +9,8 @@ from pydicom import Dataset
 from contour_node.config.settings import Settings
 from contour_node.contouring import ContourResult, contour_scan
 from contour_node.dicom.content import digest_of_series
-from contour_node.dicom.instance import filed_text
-from contour_node.dicom.rtstruct_writer import beyond_ihe_ro
+from contour_node.dicom.instance import queue_text
+from contour_node.dicom.rtstruct_writer import ihe_ro_deviations
 from contour_node.dicom.series import Series, read_series
 from contour_node.errors import ContourNodeError, HoldError
 from contour_node.memory import return_freed_memory
@@ -22,7 +22,7 @@ from contour_node.service.packing import pack
 from contour_node.service.role import HEARTBEAT_SECONDS, Role
 from contour_node.store.spool import is_intact
 from contour_node.store.store import Store
-from contour_node.workflow.completeness import missing_files
+from contour_node.workflow.completeness import reason_if_files_missing
 from contour_node.workflow.work import Claim, Origin, Work
 
 # A restart is when things change, so a constancy test follows it. The delay lets the
@@ -147,7 +147,7 @@ class Worker(Role):
 
 def _read_whole_series(claim: Claim, settings: Settings) -> Series:
     """Read a job's images, or raise HoldError if any are missing or damaged."""
-    missing_reason = missing_files(claim.images)
+    missing_reason = reason_if_files_missing(claim.images)
     if missing_reason:
         raise HoldError(missing_reason)
 
@@ -157,14 +157,13 @@ def _read_whole_series(claim: Claim, settings: Settings) -> Series:
             f"{len(damaged)} of the images have changed on disk: send the series again."
         )
 
-    is_released_by_operator = claim.is_released
     series = read_series(
         claim.images,
         accept_lossy=settings.node.accept_lossy,
         accept_unspecified_unit=settings.node.accept_unspecified_unit,
-        trust_count=is_released_by_operator,
+        trust_count=claim.is_vouched_for,
     )
-    if not is_released_by_operator:
+    if not claim.is_vouched_for:
         require_source_count(settings, claim, series)
     return series
 
@@ -192,7 +191,7 @@ def _audit_summary(
         "localizers": len(series.localizers) or None,
         **durations,
         "warnings": "; ".join(result.warnings),
-        "notes": "; ".join(beyond_ihe_ro(series)),
+        "notes": "; ".join(ihe_ro_deviations(series)),
     }
 
 
@@ -214,18 +213,18 @@ def _origin(
     header = result.series.images[0].header
     return Origin(
         content_digest=content_digest,
-        patient_id=filed_text(header, "PatientID"),
+        patient_id=queue_text(header, "PatientID"),
         routing_keywords=routing_keywords,
         structures=structures,
         models="".join(f"|{model}" for model in structure_set.models),
         scanner=_scanner_name(header),
-        frame_of_reference_uid=filed_text(header, "FrameOfReferenceUID"),
+        frame_of_reference_uid=queue_text(header, "FrameOfReferenceUID"),
     )
 
 
 def _scanner_name(header: Dataset) -> str:
-    model_name = filed_text(header, "ManufacturerModelName")
-    station_name = filed_text(header, "StationName")
+    model_name = queue_text(header, "ManufacturerModelName")
+    station_name = queue_text(header, "StationName")
     if model_name and station_name:
         return f"{model_name} {station_name}"
     return model_name or station_name or "an unnamed scanner"

@@ -12,7 +12,7 @@ from contour_node.store.audit import parse_line
 from contour_node.store.audit_file import body_of
 from contour_node.store.clock import format_utc
 from contour_node.store.schema import AuditEvent, Delivery, Job, SeriesRow
-from contour_node.store.spool import Spool, key_in
+from contour_node.store.spool import Spool, key_in_name
 from contour_node.store.states import State
 from contour_node.store.store import Store
 
@@ -47,7 +47,7 @@ _NOT_IN_TIMELINE = ("job", "patient_id", "series_uid", "n")
 
 
 @dataclass(frozen=True)
-class Filter:
+class JobFilter:
     """Which jobs to list. A criterion that is empty or None matches every job."""
 
     limit: int | None = None  # only the newest so many
@@ -74,9 +74,9 @@ class Filter:
         return query.order_by(Job.id.desc()).limit(self.limit)
 
 
-def list_jobs(store: Store, wanted: Filter | None = None) -> list[Fields]:
+def list_jobs(store: Store, wanted: JobFilter | None = None) -> list[Fields]:
     """Return the wanted jobs with their deliveries, oldest first."""
-    query = (wanted or Filter()).query()
+    query = (wanted or JobFilter()).query()
     with store.reading() as session:
         # These are plain rows: objects for 100,000 jobs would take ten times as long.
         connection = session.connection()
@@ -96,7 +96,7 @@ def list_jobs(store: Store, wanted: Filter | None = None) -> list[Fields]:
 
 def job_story(store: Store, job_id: int) -> Fields:
     """Return one job as it is listed, with its structures and its timeline."""
-    jobs = list_jobs(store, Filter(job_id=job_id))
+    jobs = list_jobs(store, JobFilter(job_id=job_id))
     if not jobs:
         raise ContourNodeError(f"There is no job {job_id}.")
     story = jobs[0]
@@ -145,7 +145,7 @@ def _make_readable(job: Fields, spool: Spool) -> None:
 def _count_spooled_images(spool: Spool, series_key: str) -> int:
     """Count the images that have come so far. One with several files counts once."""
     file_names = spool.image_names(series_key)
-    image_keys = {key_in(name) for name in file_names}
+    image_keys = {key_in_name(name) for name in file_names}
     return len(image_keys)
 
 

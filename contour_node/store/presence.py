@@ -21,7 +21,7 @@ SILENT_SECONDS = 20
 
 
 @contextmanager
-def identity(store: Store, role: str) -> Iterator[str]:
+def reserve_name(store: Store, role: str) -> Iterator[str]:
     """Reserve a name that no living process has, such as `worker-0@host`.
 
     After a crash, the successor gets the same name. So a restarted role takes back its

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, Double, Enum, ForeignKey, Index, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from contour_node.store.states import Kind, Phase, Sign, State
+from contour_node.store.states import LossSign, ObjectKind, Phase, State
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 _DELETE_WITH_PARENT = "all, delete-orphan"
@@ -43,8 +43,8 @@ class Base(DeclarativeBase):
         list[float]: JSON,
         State: _stored_as_text(State),
         Phase: _stored_as_text(Phase),
-        Sign: _stored_as_text(Sign),
-        Kind: _stored_as_text(Kind),
+        LossSign: _stored_as_text(LossSign),
+        ObjectKind: _stored_as_text(ObjectKind),
     }
 
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
@@ -83,7 +83,7 @@ class SeriesRow(Base):
     # The warnings that its next result will carry.
     doubts: Mapped[list[str]] = mapped_column(default=list)
     # Whether an operator has vouched that it is whole, with the `release` command.
-    is_released: Mapped[bool] = mapped_column(default=False)
+    is_vouched_for: Mapped[bool] = mapped_column("is_released", default=False)
     # Whether images have come again, and await their comparison.
     is_resent: Mapped[bool] = mapped_column(default=False)
     # The recent times at which it was sent again.
@@ -165,7 +165,7 @@ class Loss(Base):
     __tablename__ = "losses"
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
-    sign: Mapped[Sign]
+    sign: Mapped[LossSign]
     revision: Mapped[int]  # only a transfer that began after this can answer it
     # The lost image has one of these keys.
     image_keys: Mapped[list[str]] = mapped_column(default=list)
@@ -272,7 +272,7 @@ class Delivery(Base):
 
     @property
     def rtstruct(self) -> "OutgoingRow":
-        return next(row for row in self.objects if row.kind == Kind.RTSTRUCT)
+        return next(row for row in self.objects if row.kind == ObjectKind.RTSTRUCT)
 
 
 class OutgoingRow(Base):
@@ -281,7 +281,7 @@ class OutgoingRow(Base):
     __tablename__ = "outgoing"
 
     delivery_id: Mapped[int] = mapped_column(ForeignKey("deliveries.id"), index=True)
-    kind: Mapped[Kind]
+    kind: Mapped[ObjectKind]
     name: Mapped[str]  # an image's key, or a file in the series' folder of results
     state: Mapped[State] = mapped_column(default=State.SENDING)
     reason: Mapped[str] = mapped_column(default="")

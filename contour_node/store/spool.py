@@ -26,12 +26,12 @@ from pathlib import Path
 from contour_node.errors import ContourNodeError
 from contour_node.files import (
     DRAFT_SUFFIX,
-    Blanks,
     Parts,
     replace_file,
     synced_draft,
     write_once,
 )
+from contour_node.store.blanks import Blanks
 
 FORMAT = "1"
 _HASH_LENGTH = 32  # of a key and of a checksum, in hexadecimal digits
@@ -39,7 +39,7 @@ _HASH_LENGTH = 32  # of a key and of a checksum, in hexadecimal digits
 _checksum_threads = ThreadPoolExecutor()
 
 
-def key_of(series_uid: str, called_ae: str) -> str:
+def series_key_of(series_uid: str, called_ae: str) -> str:
     """Return the key of a series as it was sent to one called AE title."""
     return _hashed(f"{called_ae}\\{series_uid}")
 
@@ -48,11 +48,11 @@ def image_key(instance_uid: str) -> str:
     return _hashed(instance_uid)
 
 
-def key_in(file_name: str) -> str:
+def key_in_name(file_name: str) -> str:
     return file_name[:_HASH_LENGTH]
 
 
-def checksum_in(file_name: str) -> str:
+def checksum_in_name(file_name: str) -> str:
     """Return the checksum in a file's name, or "" if it has none."""
     stem = file_name.removesuffix(".dcm")
     _key, _dot, checksum = stem.partition(".")
@@ -66,12 +66,12 @@ def is_intact(path: Path) -> bool:
             digest = hashlib.file_digest(file, "sha256")
     except OSError:
         return False
-    checksum = checksum_in(path.name)
+    checksum = checksum_in_name(path.name)
     return digest.hexdigest().startswith(checksum)
 
 
 class Spool:
-    """The files of all series. Each `key` here is that of a series: see `key_of`."""
+    """The files of all series. Each `key` here is that of a series: see `series_key_of`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root

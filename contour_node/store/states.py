@@ -31,7 +31,7 @@ class Phase(StrEnum):
     COMPLETE = "complete"  # a result may leave
 
 
-class Sign(StrEnum):
+class LossSign(StrEnum):
     """What showed that a series may not be whole."""
 
     # The node turned one of its images away.
@@ -48,7 +48,7 @@ class Sign(StrEnum):
     OTHER_PATIENT = "other patient"
 
 
-class Kind(StrEnum):
+class ObjectKind(StrEnum):
     """What an object of a delivery is."""
 
     IMAGE = "image"

@@ -22,7 +22,7 @@ _MIRRORED_PAIRS = """
 _VERTEBRAE_AND_TARGETS = ("VB_", "GTV", "CTV", "PTV")
 
 
-def mirror_images(names: list[str]) -> list[int] | None:
+def mirrored_indices(names: list[str]) -> list[int] | None:
     """For each TG-263 name, the index of the name that it becomes in a mirror.
 
     The result is None unless every structure is known to have its mirror image among

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from contour_node.dicom.folder import dicom_files, group_series
+from contour_node.dicom.folder import group_series, instances_in_folder
 from contour_node.dicom.instance import Instance
 from contour_node.dicom.pairing import images_of, structure_sets
 from contour_node.dicom.rtstruct_writer import PRODUCT
@@ -21,7 +21,7 @@ def dicom_scans(folder: Path, problems: list[str]) -> list[StoredScan]:
 
     What cannot be used is left out, and the reason is added to `problems`.
     """
-    files = list(dicom_files(folder))
+    files = list(instances_in_folder(folder))
     series = group_series(files)
 
     rtstructs_by_series = defaultdict(list)
@@ -48,7 +48,7 @@ def dicom_scans(folder: Path, problems: list[str]) -> list[StoredScan]:
 
 def uncontoured_dicom_scans(folder: Path) -> list[StoredScan]:
     """List every series, and ignore any structure sets."""
-    series = group_series(dicom_files(folder))
+    series = group_series(instances_in_folder(folder))
     scans = []
     for series_uid, images in series.items():
         scans.append(_stored_scan(series_uid, images, rtstruct_path=None))

@@ -16,7 +16,7 @@ from contour_node.core.mask import Bools
 from contour_node.core.modality import Modality
 from contour_node.core.volume import AIR_HU
 from contour_node.models.manifest import Manifest
-from contour_node.structures.symmetry import mirror_images
+from contour_node.structures.symmetry import mirrored_indices
 from contour_node.training.intensities import vary_intensities
 from contour_node.training.random_fields import smooth_fields
 from contour_node.training.sources import Source
@@ -56,7 +56,7 @@ class PatchSampler:
         self._sources = sources
         self._sources_by_label = _sources_by_label(sources, manifest)
         self._modality = manifest.modality
-        self._mirrored_labels = mirror_images(manifest.label_names)
+        self._mirrored_labels = mirrored_indices(manifest.label_names)
         self._max_degrees = _max_rotation_degrees(manifest)
         self._max_bend_mm = _max_bend_mm(manifest)
         self._offsets_mm = _offsets_from_centre_mm(manifest)

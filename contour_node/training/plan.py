@@ -13,7 +13,14 @@ import numpy as np
 from contour_node.core.geometry import Floats
 from contour_node.core.modality import Modality
 from contour_node.errors import ContourNodeError
-from contour_node.models.manifest import Ints, Label, Manifest, Region, Stage, Window
+from contour_node.models.manifest import (
+    IntTriple,
+    Label,
+    Manifest,
+    Region,
+    Stage,
+    Window,
+)
 from contour_node.training.records import Record
 from contour_node.training.survey import Survey
 
@@ -61,7 +68,7 @@ _VOLUME_WIDENING = (0.75, 1.25)
 class Design:
     """The shape of one size of network."""
 
-    patch: Ints
+    patch: IntTriple
     widths: tuple[int, ...]  # the channels of each stage
     # The convolutions at full resolution, where they cost most and add least.
     top_depth: int
@@ -98,7 +105,7 @@ class ModelOptions:
     name: str
     version: str = "1"
     dimensions: Dimensions | None = None
-    patch: Ints | None = None
+    patch: IntTriple | None = None
     spacing_mm: float | None = None
     # A model that finds the same structures. The new one is a fine pass around them.
     within: str | None = None
@@ -212,7 +219,7 @@ def _stages(design: Design, dimensions: Dimensions, thick_axis: int) -> list[Sta
     return stages
 
 
-def _require_patch_fits(patch: Ints, stages: list[Stage]) -> None:
+def _require_patch_fits(patch: IntTriple, stages: list[Stage]) -> None:
     stride = total_stride(stages)
     is_pooled = stride > 1
     smallest = np.where(is_pooled, MIN_BOTTOM_VOXELS * stride, 1)

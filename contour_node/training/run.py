@@ -22,8 +22,7 @@ from contour_node.training.patches import PatchSampler
 from contour_node.training.plan import plan_model
 from contour_node.training.scoring import Trial, non_patients, try_model, with_limits
 from contour_node.training.sources import prepare_source
-from contour_node.training.survey import Survey
-from contour_node.training.survey import survey as take_survey
+from contour_node.training.survey import Survey, take_survey
 
 _CURVE_STEPS = 5 * CHECKPOINT_STEPS  # the curve is redrawn this often
 

@@ -11,7 +11,7 @@ from contour_node.core.modality import Modality
 from contour_node.core.volume import Volume
 from contour_node.evaluation.metrics import Agreement, agreement
 from contour_node.inference.engine import Engine
-from contour_node.inference.guard import Found, is_known_anatomy
+from contour_node.inference.guard import Prediction, is_known_anatomy
 from contour_node.inference.passes import Passes
 from contour_node.models.installed import Model, Models
 from contour_node.models.manifest import Label, Manifest
@@ -36,7 +36,7 @@ _PURE_NOISE_SD = 400
 class Trial:
     """The model's result on one scan."""
 
-    predictions: dict[str, Found]  # of every structure that the model knows
+    predictions: dict[str, Prediction]  # of every structure that the model knows
     scores: dict[str, Agreement]  # of those that have a reference
 
     def is_held(self, manifest: Manifest) -> bool:

@@ -84,7 +84,7 @@ class Survey:
                 yield f"Outlier: {name} of {record.patient} is {ratio:.1f} x usual"
 
 
-def survey(
+def take_survey(
     folder: Path, aliases: Aliases, structures: list[str], elsewhere: Path | None
 ) -> Survey:
     """Read every scan once.

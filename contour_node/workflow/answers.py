@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import assert_never
 
-from contour_node.store.states import Kind, State
+from contour_node.store.states import ObjectKind, State
 
 
 class Verdict(Enum):
@@ -23,12 +23,12 @@ class Answer:
     text: str = ""  # the status, and the peer's own comment
 
 
-def state_after(verdict: Verdict, kind: Kind, may_have_it: bool) -> State:
+def state_after(verdict: Verdict, kind: ObjectKind, may_have_it: bool) -> State:
     """The state of an object after this verdict.
 
     `may_have_it` says that the peer may have the object from an earlier attempt.
     """
-    is_image = kind == Kind.IMAGE
+    is_image = kind == ObjectKind.IMAGE
     match verdict:
         case Verdict.STORED:
             return State.DELIVERED

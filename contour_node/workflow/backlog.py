@@ -34,7 +34,7 @@ def is_anything_unrecorded(store: Store) -> bool:
 
 
 @dataclass(eq=False)
-class Expected:
+class ExpectedAssociation:
     """An association that may bring images, and has not yet shown of which series."""
 
     peer: Peer
@@ -75,7 +75,7 @@ class Backlog:
         self._unrecorded_flag = store.run_dir / f"{owner}.unrecorded"
         self._failed: list[Change] = []
         self._began_at: dict[object, float] = {}  # for each write that is under way
-        self._expected: set[Expected] = set()
+        self._expected: set[ExpectedAssociation] = set()
         self._lock = threading.Lock()
         self._recorded_flag.touch()
 
@@ -114,7 +114,9 @@ class Backlog:
                     return False
         return not is_anything_unrecorded(self._store)
 
-    def expect(self, peer: Peer, is_within_object: Callable[[], bool]) -> Expected:
+    def expect(
+        self, peer: Peer, is_within_object: Callable[[], bool]
+    ) -> ExpectedAssociation:
         """Take note of an association that has brought no image yet, on disk too."""
         token = uuid.uuid4().hex
         note = self._store.run_dir / f"{self._owner}.{token}.expected"
@@ -123,7 +125,7 @@ class Backlog:
         with suppress(OSError):
             note.write_text(content)
 
-        expected = Expected(
+        expected = ExpectedAssociation(
             peer=peer,
             opened_at=self._store.clock.steady(),
             is_within_object=is_within_object,
@@ -133,7 +135,7 @@ class Backlog:
             self._expected.add(expected)
         return expected
 
-    def stop_expecting(self, expected: Expected) -> None:
+    def stop_expecting(self, expected: ExpectedAssociation) -> None:
         with self._lock:
             self._expected.discard(expected)
         expected.note.unlink(missing_ok=True)

@@ -4,11 +4,11 @@ Senders go through a batch series by series, so a fault belongs to the series th
 under way. Once a sender is seen to go back and forth, it may belong to any of them.
 """
 
-from contour_node.store.spool import key_in
-from contour_node.store.states import Sign
-from contour_node.workflow.backlog import Expected
+from contour_node.store.spool import key_in_name
+from contour_node.store.states import LossSign
+from contour_node.workflow.backlog import ExpectedAssociation
 from contour_node.workflow.intake import Intake
-from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
+from contour_node.workflow.transfers import Arrival, Lost, Peer, StoredImage, Transfer
 
 # No more losses are kept for one transfer. Its series is held in any case.
 MAX_LOSSES = 20_000
@@ -17,7 +17,9 @@ MAX_LOSSES = 20_000
 class Batch:
     """The transfers of one association: one for each series that it brings."""
 
-    def __init__(self, intake: Intake, peer: Peer, expected: Expected | None) -> None:
+    def __init__(
+        self, intake: Intake, peer: Peer, expected: ExpectedAssociation | None
+    ) -> None:
         self._intake = intake
         self._peer = peer
         self._expected = expected  # until the first image
@@ -51,7 +53,7 @@ class Batch:
         self._last_image_at[arrival.series_uid] = self._last_request_at
 
         if self._stray and _may_have_lost(transfer, self._stray):
-            self.lose(transfer, self._stray)
+            self.add_loss(transfer, self._stray)
         self._stray = None
 
         if transfer.row_id is None:
@@ -59,14 +61,14 @@ class Batch:
         self._stop_expecting()
         return transfer
 
-    def gain(self, transfer: Transfer, image: Stored) -> None:
+    def add_image(self, transfer: Transfer, image: StoredImage) -> None:
         """Add an image that is safely stored, and so is no longer lost."""
         transfer.stored.append(image)
-        key = key_in(image.file)
+        key = key_in_name(image.file)
         for open_transfer in self._transfers.values():
             _drop_losses_of(open_transfer, key)
 
-    def lose(self, transfer: Transfer, lost: Lost) -> None:
+    def add_loss(self, transfer: Transfer, lost: Lost) -> None:
         """Add a loss to a transfer, unless it only repeats the one before."""
         if len(transfer.lost) >= MAX_LOSSES:
             return
@@ -74,7 +76,7 @@ class Batch:
             return
         transfer.lost.append(lost)
 
-    def lose_stray(self, lost: Lost) -> None:
+    def add_stray_loss(self, lost: Lost) -> None:
         """Add the loss of an image whose series could not be read."""
         suspects = []
         for transfer in self._transfers.values():
@@ -85,9 +87,9 @@ class Batch:
             self._intake.report_stray(self._peer, lost)
         elif self._is_interleaved:
             for transfer in suspects:
-                self.lose(transfer, lost)
+                self.add_loss(transfer, lost)
         else:
-            self.lose(suspects[-1], lost)
+            self.add_loss(suspects[-1], lost)
 
         self._stray = lost
         self._stop_expecting()
@@ -98,7 +100,7 @@ class Batch:
         if transfer is None or not patient_id:
             return
         if patient_id != transfer.arrival.patient_id:
-            self.lose(transfer, Lost(Sign.OTHER_PATIENT))
+            self.add_loss(transfer, Lost(LossSign.OTHER_PATIENT))
 
     def end_finished_transfers(self, idle_seconds: float) -> None:
         """End the transfers that the sender has long since moved on from.
@@ -116,13 +118,13 @@ class Batch:
 
     def break_off(self) -> None:
         """Add the losses for an association that has ended without an A-RELEASE."""
-        interruption = Lost(Sign.INTERRUPTED)
+        interruption = Lost(LossSign.INTERRUPTED)
         for uid, transfer in self._transfers.items():
             signs = {lost.sign for lost in transfer.lost}
-            if Sign.INTERRUPTED in signs:
+            if LossSign.INTERRUPTED in signs:
                 continue  # it is known which image was cut off
             if self._is_interleaved or self._is_under_way(uid):
-                self.lose(transfer, interruption)
+                self.add_loss(transfer, interruption)
             else:
                 transfer.is_before_abort = True
 

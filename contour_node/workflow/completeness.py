@@ -55,7 +55,7 @@ def image_paths(spool: Spool, series: SeriesRow) -> list[Path]:
     return [folder / image.file for image in series.current_images]
 
 
-def missing_files(paths: Sequence[Path]) -> str:
+def reason_if_files_missing(paths: Sequence[Path]) -> str:
     """The reason to hold a series if any of these files is gone, or else ""."""
     missing = [path for path in paths if not path.exists()]
     if not missing:
@@ -76,7 +76,7 @@ def objection(series: SeriesRow) -> str:
     count = len(series.current_images)
     if count == 0:
         return _IMAGES_GONE
-    if count < count_last_sent and not series.is_released:
+    if count < count_last_sent and not series.is_vouched_for:
         return _IMAGES_GONE
     return ""
 

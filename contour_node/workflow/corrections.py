@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contour_node.dicom.content import combined
+from contour_node.dicom.content import combined_digest
 from contour_node.store.schema import ImageRow, Job, SeriesRow
 from contour_node.store.spool import Spool
-from contour_node.store.states import Sign
+from contour_node.store.states import LossSign
 from contour_node.store.store import Transaction
 from contour_node.workflow import completeness, jobs, losses
 from contour_node.workflow.transfers import Lost
@@ -71,7 +71,7 @@ class Comparison:
         series_digest = ""
         if self.whole_series:
             digests = digester(self.whole_series, self.result_keywords)
-            series_digest = combined(digests)
+            series_digest = combined_digest(digests)
         return Findings(digest_by_file, series_digest)
 
 
@@ -218,7 +218,7 @@ def _await_whole_correction(
     transfer that brought an old version, and of the first that brought a new one.
     """
     for loss in series.losses:
-        if loss.sign == Sign.CORRECTED and loss.revision >= last_old_revision:
+        if loss.sign == LossSign.CORRECTED and loss.revision >= last_old_revision:
             return  # this is a further part of a correction that is under way
     began_after = max(last_old_revision, first_new_revision - 1)
-    losses.add_loss(series, Lost(Sign.CORRECTED), began_after)
+    losses.add_loss(series, Lost(LossSign.CORRECTED), began_after)

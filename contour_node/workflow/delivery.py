@@ -7,8 +7,8 @@ from pathlib import Path
 
 from contour_node.dicom.instance import Instance
 from contour_node.errors import ContourNodeError, HoldError
-from contour_node.store.spool import checksum_in, is_intact
-from contour_node.store.states import Kind
+from contour_node.store.spool import checksum_in_name, is_intact
+from contour_node.store.states import ObjectKind
 from contour_node.workflow import completeness
 from contour_node.workflow.answers import Answer, Verdict
 from contour_node.workflow.outbox import Attempt, Outbox, Outgoing
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 def deliver(outbox: Outbox, attempt: Attempt, connect: Connect, address: str) -> None:
     """Check the files of an attempt, send them, and record how it ended."""
-    missing = completeness.missing_files(_required_images(attempt))
+    missing = completeness.reason_if_files_missing(_required_images(attempt))
     if missing:
         outbox.hold_job(attempt, missing)
         return
@@ -58,7 +58,7 @@ def _send_all(outbox: Outbox, attempt: Attempt, connect: Connect) -> str:
         return ""
 
     paths = [outgoing.path for outgoing in attempt.objects]
-    answered: set[tuple[Kind, Verdict]] = set()
+    answered: set[tuple[ObjectKind, Verdict]] = set()
     with connect([attempt.rtstruct, *paths]) as send:
         for outgoing in attempt.objects:
             if not _may_send(outbox, attempt, outgoing):
@@ -80,7 +80,7 @@ def _send_all(outbox: Outbox, attempt: Attempt, connect: Connect) -> str:
 
 def _may_send(outbox: Outbox, attempt: Attempt, outgoing: Outgoing) -> bool:
     """Make the last checks on one object. Raises HoldError for a damaged image."""
-    if outgoing.kind == Kind.IMAGE:
+    if outgoing.kind == ObjectKind.IMAGE:
         if not is_intact(outgoing.path):
             raise HoldError(_IMAGE_DAMAGED)
         # Between images, `Outbox.note` looks whether the job has stopped. A full look
@@ -94,7 +94,7 @@ def _required_images(attempt: Attempt) -> list[Path]:
     """The images of the series, and those that are to be forwarded, each once."""
     paths = set(attempt.images)
     for outgoing in attempt.objects:
-        if outgoing.kind == Kind.IMAGE:
+        if outgoing.kind == ObjectKind.IMAGE:
             paths.add(outgoing.path)
     return list(paths)
 
@@ -102,13 +102,13 @@ def _required_images(attempt: Attempt) -> list[Path]:
 def _damaged_result(attempt: Attempt) -> Outgoing | None:
     """The first RTSTRUCT or SEG of the attempt that is damaged or missing."""
     for outgoing in attempt.objects:
-        if outgoing.kind != Kind.IMAGE and not _is_sound(outgoing):
+        if outgoing.kind != ObjectKind.IMAGE and not _is_sound(outgoing):
             return outgoing
     return None
 
 
 def _is_sound(result: Outgoing) -> bool:
-    if checksum_in(result.path.name):
+    if checksum_in_name(result.path.name):
         return is_intact(result.path)
 
     # Format 1 of the data folder kept no checksum. But a file that was cut short lacks
@@ -117,6 +117,6 @@ def _is_sound(result: Outgoing) -> bool:
         stored = Instance.read(result.path)
     except HoldError:
         return False
-    if result.kind == Kind.RTSTRUCT:
+    if result.kind == ObjectKind.RTSTRUCT:
         return stored.text("ApprovalStatus") == "UNAPPROVED"
     return "PixelData" in stored.header

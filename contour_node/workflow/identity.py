@@ -6,7 +6,7 @@ A series that is sent to two called AE titles has a row for each. These are its 
 from sqlalchemy import select
 
 from contour_node.store.schema import SeriesRow
-from contour_node.store.states import Phase, Sign, State
+from contour_node.store.states import LossSign, Phase, State
 from contour_node.store.store import Transaction
 from contour_node.workflow import completeness, jobs, losses, phases
 from contour_node.workflow.transfers import Lost
@@ -24,7 +24,7 @@ def file_under(transaction: Transaction, series: SeriesRow, patient_id: str) -> 
     has_recalled = jobs.recall(transaction, of_other_patients, _OTHER_PATIENT)
     if has_recalled and series.images:
         # The node has the images of both, and cannot know who was scanned.
-        losses.add_loss(series, Lost(Sign.OTHER_PATIENT), series.revision)
+        losses.add_loss(series, Lost(LossSign.OTHER_PATIENT), series.revision)
 
     if series.job.patient_id != patient_id:
         _change_patient(transaction, series, patient_id)
@@ -91,8 +91,8 @@ def _has_comparable_digest(twin: SeriesRow, series: SeriesRow) -> bool:
 def _contradict(transaction: Transaction, series: SeriesRow) -> None:
     """Recall the results of a series that a twin contradicts, and hold its job."""
     jobs.recall(transaction, series.jobs, _OTHER_CONTENT)
-    if Sign.CONTRADICTED in losses.standing_signs(series):
+    if LossSign.CONTRADICTED in losses.standing_signs(series):
         return
     if series.job.state in (State.IGNORED, State.CANCELLED):
         return
-    completeness.suspect(transaction, series, Lost(Sign.CONTRADICTED))
+    completeness.suspect(transaction, series, Lost(LossSign.CONTRADICTED))

@@ -10,15 +10,15 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from contour_node.store.schema import SeriesRow, TransferRow
-from contour_node.store.states import Phase, Sign
+from contour_node.store.states import LossSign, Phase
 from contour_node.store.store import Store, Transaction
 from contour_node.workflow import completeness, jobs, phases, strays
 from contour_node.workflow.backlog import Backlog
 from contour_node.workflow.leases import Leases
 from contour_node.workflow.stock import take_stock
-from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
+from contour_node.workflow.transfers import Arrival, Lost, Peer, StoredImage, Transfer
 
-_INTERRUPTION = Lost(Sign.INTERRUPTED)
+_INTERRUPTION = Lost(LossSign.INTERRUPTED)
 _FORGOTTEN = (
     "A listener ended while the queue could not be written, so the images that it "
     "refused are not on record. Series that were under way are held: send them again."
@@ -97,7 +97,7 @@ class Intake:
         with self.store.writing() as transaction:
             series = _series_for(transaction, arrival)
             completeness.reopen(transaction, series)
-            series.is_released = False  # an operator vouched only for what was here
+            series.is_vouched_for = False  # an operator vouched only for what was here
             row = TransferRow(
                 revision=series.revision,
                 patient_id=arrival.patient_id,
@@ -145,7 +145,7 @@ class Intake:
             paths = spool.images(arrival.key)
             transfer = Transfer(
                 arrival=arrival,
-                stored=[Stored(path.name) for path in paths],
+                stored=[StoredImage(path.name) for path in paths],
                 lost=[_INTERRUPTION],
             )
             self._end(transfer)
@@ -194,7 +194,7 @@ class Intake:
         stored = []
         for path in self.store.spool.images(series.key):
             if path.name not in known_files:
-                stored.append(Stored(path.name))
+                stored.append(StoredImage(path.name))
 
         arrival = Arrival(
             series_uid=series.uid,

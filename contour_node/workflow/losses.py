@@ -17,31 +17,31 @@ command answers all signs.
 from collections.abc import Callable, Sequence
 
 from contour_node.store.schema import ImageRow, Loss, SeriesRow
-from contour_node.store.states import Sign
-from contour_node.workflow.transfers import Lost, Stored
+from contour_node.store.states import LossSign
+from contour_node.workflow.transfers import Lost, StoredImage
 
 # The most serious comes first, and is the one that a held job shows.
 REASONS = {
-    Sign.OTHER_PATIENT: (
+    LossSign.OTHER_PATIENT: (
         "Objects with this series' UID name different patients: find out who was "
         "scanned, and then release this job, or cancel it and send the series again."
     ),
-    Sign.CONTRADICTED: (
+    LossSign.CONTRADICTED: (
         "The series came to another called title with different content: send the "
         "right version again, or cancel this job."
     ),
-    Sign.REFUSED: (
+    LossSign.REFUSED: (
         "The node refused images of this series, so they are missing: see the "
         "`refused` lines of the audit log, and send them again."
     ),
-    Sign.UNREADABLE: (
+    LossSign.UNREADABLE: (
         "The node refused an unreadable image that may belong to this series: send "
         "the series again."
     ),
-    Sign.INTERRUPTED: (
+    LossSign.INTERRUPTED: (
         "The transfer was interrupted, so images may be missing: send the series again."
     ),
-    Sign.CORRECTED: (
+    LossSign.CORRECTED: (
         "Only some of the images came again with different content: send the whole "
         "corrected series. If it has other images than before, cancel this job first."
     ),
@@ -55,14 +55,14 @@ def add_loss(
     series: SeriesRow,
     lost: Lost,
     revision: int,
-    stored: Sequence[Stored] = (),
+    stored: Sequence[StoredImage] = (),
 ) -> None:
     """Add a sign of loss. Only a transfer that begins after `revision` can answer it.
 
     `stored` is what the transfer that met the loss had brought.
     """
     next_numbers = []
-    if lost.sign == Sign.INTERRUPTED:
+    if lost.sign == LossSign.INTERRUPTED:
         next_numbers = _next_numbers(series, stored)
     loss = Loss(
         sign=lost.sign,
@@ -96,7 +96,7 @@ def add_doubt(series: SeriesRow, warning: str) -> None:
         series.doubts = [*series.doubts, warning]
 
 
-def standing_signs(series: SeriesRow) -> set[Sign]:
+def standing_signs(series: SeriesRow) -> set[LossSign]:
     return {loss.sign for loss in series.losses}
 
 
@@ -113,7 +113,7 @@ def is_only_a_broken_repeat(series: SeriesRow) -> bool:
     """Whether all signs are interruptions, and any image they cut off is here."""
     keys_here = {image.key for image in series.images}
     for loss in series.losses:
-        if loss.sign != Sign.INTERRUPTED:
+        if loss.sign != LossSign.INTERRUPTED:
             return False
         if not keys_here.issuperset(loss.image_keys):
             return False
@@ -176,22 +176,22 @@ class _Images:
 
 # This is the table at the top of the module, except for "the rest of it", which is
 # `resume_after` and leaves a doubt.
-_ANSWERS: dict[Sign, Callable[[_Images, Loss], bool]] = {
-    Sign.REFUSED: _Images.lost_image_came,
-    Sign.UNREADABLE: _Images.lost_image_or_all_came,
-    Sign.INTERRUPTED: _Images.make_up_for_interruption,
-    Sign.CORRECTED: _Images.all_came_after,
-    Sign.CONTRADICTED: _Images.all_came_after,
-    Sign.OTHER_PATIENT: _Images.never_answer,
+_ANSWERS: dict[LossSign, Callable[[_Images, Loss], bool]] = {
+    LossSign.REFUSED: _Images.lost_image_came,
+    LossSign.UNREADABLE: _Images.lost_image_or_all_came,
+    LossSign.INTERRUPTED: _Images.make_up_for_interruption,
+    LossSign.CORRECTED: _Images.all_came_after,
+    LossSign.CONTRADICTED: _Images.all_came_after,
+    LossSign.OTHER_PATIENT: _Images.never_answer,
 }
 
 
-def _next_numbers(series: SeriesRow, stored: Sequence[Stored]) -> list[int]:
+def _next_numbers(series: SeriesRow, stored: Sequence[StoredImage]) -> list[int]:
     """The numbers of the next two images, if the sender counts up or down by one.
 
     It takes two, because one alone could come next by chance.
     """
-    last_two: Sequence[Stored | ImageRow]
+    last_two: Sequence[StoredImage | ImageRow]
     if len(stored) >= 2:
         last_two = stored[-2:]
     else:

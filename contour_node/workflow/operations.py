@@ -5,7 +5,7 @@ from sqlalchemy import select
 from contour_node.errors import ContourNodeError
 from contour_node.store.audit import format_details
 from contour_node.store.schema import AuditEvent, Job
-from contour_node.store.states import Kind, Phase, State
+from contour_node.store.states import ObjectKind, Phase, State
 from contour_node.store.store import Store, Transaction
 from contour_node.workflow import completeness, jobs
 from contour_node.workflow.phases import Event, advance
@@ -43,7 +43,7 @@ def release(store: Store, job_id: int, operator: str) -> None:
             image.is_excused = not path.exists()
         _require_images(job)
         series.losses.clear()
-        series.is_released = True
+        series.is_vouched_for = True
 
         # A result that was only kept back goes on its way. Any other is made again.
         if job.deliveries and jobs.state_of_deliveries(job) in _STOPPED:
@@ -152,7 +152,7 @@ def _lock_job(transaction: Transaction, job_id: int, states: set[State]) -> Job:
 def _forwards_images(job: Job) -> bool:
     for delivery in job.deliveries:
         for row in delivery.objects:
-            if row.kind == Kind.IMAGE:
+            if row.kind == ObjectKind.IMAGE:
                 return True
     return False
 

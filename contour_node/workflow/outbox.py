@@ -7,8 +7,8 @@ from pathlib import Path
 from sqlalchemy import Select, select, update
 
 from contour_node.store.schema import Delivery, Job, OutgoingRow, SeriesRow
-from contour_node.store.spool import Spool, key_in
-from contour_node.store.states import Kind, Phase, State
+from contour_node.store.spool import Spool, key_in_name
+from contour_node.store.states import ObjectKind, Phase, State
 from contour_node.store.store import Store, Transaction
 from contour_node.workflow import completeness, jobs, leases, outcomes
 from contour_node.workflow.answers import Answer
@@ -26,7 +26,7 @@ class Outgoing:
     """One file to send: an image, an RTSTRUCT or a SEG."""
 
     id: int
-    kind: Kind
+    kind: ObjectKind
     path: Path
     may_have_it: bool  # the destination may have it from an earlier attempt
 
@@ -109,7 +109,7 @@ class Outbox:
             if is_anything_unrecorded(self._store):
                 return False
 
-            if outgoing.kind == Kind.IMAGE:
+            if outgoing.kind == ObjectKind.IMAGE:
                 delivery.has_forwarded = True
             else:
                 delivery.is_exposed = True
@@ -247,10 +247,10 @@ def _backoff_seconds(attempts: int) -> int:
 def _attempt_at(spool: Spool, delivery: Delivery) -> Attempt:
     series = delivery.job.series
     images = completeness.image_paths(spool, series)
-    image_by_key = {key_in(path.name): path for path in images}
+    image_by_key = {key_in_name(path.name): path for path in images}
 
     def path_of(row: OutgoingRow) -> Path:
-        if row.kind != Kind.IMAGE:
+        if row.kind != ObjectKind.IMAGE:
             return spool.result(series.key, row.name)
         if row.name in image_by_key:
             return image_by_key[row.name]

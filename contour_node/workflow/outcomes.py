@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from contour_node.store.schema import Delivery, OutgoingRow
-from contour_node.store.states import Kind, State
+from contour_node.store.states import ObjectKind, State
 from contour_node.store.store import Transaction
 from contour_node.workflow import jobs
 from contour_node.workflow.answers import Answer, Verdict, state_after
@@ -22,7 +22,7 @@ def store_answer(
     """
     row.state = state_after(answer.verdict, row.kind, may_have_it)
     row.is_unconfirmed = may_have_it
-    if row.kind != Kind.IMAGE:
+    if row.kind != ObjectKind.IMAGE:
         delivery.is_exposed = _peer_may_have_result(delivery)
 
 
@@ -34,7 +34,7 @@ def report_answer(
     alerts: bool,
 ) -> None:
     """Audit an answer that is a warning or a refusal, once it has been stored."""
-    if row.kind == Kind.IMAGE:
+    if row.kind == ObjectKind.IMAGE:
         what = "an image"
     else:
         what = f"the {row.kind}"
@@ -127,7 +127,7 @@ def update_job(transaction: Transaction, delivery: Delivery) -> None:
 
 def _peer_may_have_result(delivery: Delivery) -> bool:
     for row in delivery.objects:
-        if row.kind == Kind.IMAGE:
+        if row.kind == ObjectKind.IMAGE:
             continue
         was_stored = row.state in (State.DELIVERED, State.HELD)
         if was_stored or row.is_unconfirmed:

@@ -27,17 +27,17 @@ _LOOP = (
 def reconsider_result(
     transaction: Transaction,
     series: SeriesRow,
-    missing_files: str,
+    reason_if_files_missing: str,
     settings: Settings,
 ) -> None:
     """Hold the result of a series that was disturbed, make it anew, or let it go on.
 
-    `missing_files` is the reason to hold it if files are gone from the disk, or "".
+    `reason_if_files_missing` is the reason to hold it if files are gone from the disk, or "".
     """
     job = series.job
-    objection = completeness.objection(series) or missing_files
+    objection = completeness.objection(series) or reason_if_files_missing
     if objection:
-        if not missing_files and _has_survived_broken_repeat(series):
+        if not reason_if_files_missing and _has_survived_broken_repeat(series):
             jobs.follow_deliveries(transaction, job)
         else:
             jobs.hold_result(transaction, job, objection)

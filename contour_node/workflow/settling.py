@@ -93,7 +93,7 @@ class Settling:
             return
 
         findings = comparison.run(self._digester)
-        missing = completeness.missing_files(paths)
+        missing = completeness.reason_if_files_missing(paths)
 
         with self._store.writing() as transaction:
             series = transaction.lock_series(series_id)
@@ -124,7 +124,7 @@ class Settling:
             return
 
         outcome: Assignment | Refusal | None = None
-        objection = objection or completeness.missing_files(paths)
+        objection = objection or completeness.reason_if_files_missing(paths)
         if objection:
             outcome = Refusal(State.HELD, objection)
         elif needs_route:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from contour_node.store.schema import ImageRow, SeriesRow
-from contour_node.store.spool import key_in
-from contour_node.store.states import Sign
+from contour_node.store.spool import key_in_name
+from contour_node.store.states import LossSign
 from contour_node.store.store import Transaction
 from contour_node.workflow import completeness, identity, jobs, losses, phases, strays
-from contour_node.workflow.transfers import Lost, Stored, Transfer
+from contour_node.workflow.transfers import Lost, StoredImage, Transfer
 
 BEFORE_ABORT = (
     "Its association broke off in a later series, so check both ends of the scan"
@@ -26,7 +26,7 @@ def take_stock(
     completeness.reopen(transaction, series)
 
     is_first = not series.images
-    brought_keys = {key_in(image.file) for image in transfer.stored}
+    brought_keys = {key_in_name(image.file) for image in transfer.stored}
     if brought_keys:
         _record_images(transaction, series, transfer, brought_keys)
     count = len(series.current_images)
@@ -76,11 +76,13 @@ def _record_images(
     series.is_resent = True
 
 
-def _add_image_rows(series: SeriesRow, stored: Sequence[Stored], revision: int) -> None:
+def _add_image_rows(
+    series: SeriesRow, stored: Sequence[StoredImage], revision: int
+) -> None:
     """Give each new file a row, also if its image is known with other bytes."""
     latest_by_key = {row.key: row for row in series.images}
     for image in stored:
-        key = key_in(image.file)
+        key = key_in_name(image.file)
         known = latest_by_key.get(key)
         if known is None or known.is_excused:
             series.content_digest = ""  # no result was made with this image
@@ -119,7 +121,7 @@ def _faults_close_by(
     if is_first:
         faults = strays.remembered_for(transaction, transfer.arrival)
     if transfer.is_before_abort:
-        faults.append(Lost(Sign.INTERRUPTED))
+        faults.append(Lost(LossSign.INTERRUPTED))
     return faults
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from sqlalchemy import Select, delete, select
 
 from contour_node.store.schema import Job, Loss, SeriesRow, StrayLoss, TransferRow
-from contour_node.store.states import Sign, State
+from contour_node.store.states import LossSign, State
 from contour_node.store.store import Transaction
 from contour_node.workflow import completeness, phases
 from contour_node.workflow.transfers import Arrival, Lost, Peer
@@ -111,7 +111,7 @@ def _unsent_series() -> Select[SeriesRow]:
 
 def _lost_in(stray: StrayLoss) -> Lost:
     fields = dict(stray.details["lost"])
-    fields["sign"] = Sign(fields["sign"])
+    fields["sign"] = LossSign(fields["sign"])
     return Lost(**fields)
 
 

@@ -7,8 +7,8 @@ fields.
 import threading
 from dataclasses import dataclass, field
 
-from contour_node.store.spool import key_of
-from contour_node.store.states import Sign
+from contour_node.store.spool import series_key_of
+from contour_node.store.states import LossSign
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Arrival:
     @property
     def key(self) -> str:
         """The name of the series' folder in the spool."""
-        return key_of(self.series_uid, self.called_ae)
+        return series_key_of(self.series_uid, self.called_ae)
 
     @property
     def peer(self) -> Peer:
@@ -51,7 +51,7 @@ class Arrival:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredImage:
     """An image that was acknowledged."""
 
     file: str
@@ -62,7 +62,7 @@ class Stored:
 class Lost:
     """A sign of loss, with all that is known of the image that it cost."""
 
-    sign: Sign
+    sign: LossSign
     # There are two keys if the command and the data set disagree about the image's UID.
     image_keys: tuple[str, ...] = ()
     is_suspected: bool = False  # its series is not known
@@ -81,7 +81,7 @@ class Transfer:
     """The part of an association that concerns one series."""
 
     arrival: Arrival
-    stored: list[Stored] = field(default_factory=list)
+    stored: list[StoredImage] = field(default_factory=list)
     lost: list[Lost] = field(default_factory=list)
     # The association broke off only after it had gone on to another series.
     is_before_abort: bool = False

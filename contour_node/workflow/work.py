@@ -24,7 +24,7 @@ class Claim:
     key: str  # names the series' folder in the spool
     images: list[Path]
     doubts: list[str]
-    is_released: bool  # an operator vouches that the series is whole
+    is_vouched_for: bool  # an operator vouches that the series is whole
     calling_ae: str
     count_source: str
     count_host: str
@@ -163,7 +163,7 @@ class Work:
             key=series.key,
             images=completeness.image_paths(self._store.spool, series),
             doubts=completeness.doubts(series),
-            is_released=series.is_released,
+            is_vouched_for=series.is_vouched_for,
             calling_ae=series.calling_ae,
             count_source=series.count_source,
             count_host=series.count_host,

@@ -67,5 +67,7 @@ def test_the_worker_and_the_listener_reach_the_same_digest(ct_files, tmp_path):
     shuffled_frames = [enhanced(ct_files[5:] + ct_files[:5], tmp_path / "enhanced.dcm")]
     edit(ct_files[0], ImageType="LOCALIZER", ImageOrientationPatient=list(SAGITTAL))
     for paths in (ct_files, shuffled_frames):
-        from_files = content.combined(content.digests_in_own_process(paths, ROUTED_BY))
+        from_files = content.combined_digest(
+            content.digests_in_own_process(paths, ROUTED_BY)
+        )
         assert content.digest_of_series(read_series(paths), ROUTED_BY) == from_files

@@ -8,6 +8,7 @@ from pydicom.uid import JPEG2000, JPEG2000Lossless
 
 from contour_node.dicom import stack
 from contour_node.dicom.export import write_series
+from contour_node.dicom.frames import read_frames
 from contour_node.dicom.instance import Instance
 from contour_node.dicom.pixels import decode
 from contour_node.dicom.series import read_series
@@ -164,7 +165,7 @@ def test_real_files_decode_alike_in_every_syntax(scans):
     images = list(
         map(Instance.read, (scans / "awkward/single-files/syntax").glob("MR_small*"))
     )
-    first, *others = (next(decode(image, image.frames())) for image in images)
+    first, *others = (next(decode(image, read_frames(image))) for image in images)
     assert len(others) == 5
     assert all(np.array_equal(first, other) for other in others)
 

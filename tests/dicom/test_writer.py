@@ -14,7 +14,7 @@ from contour_node.dicom import contour_items as contours
 from contour_node.dicom import segmentation
 from contour_node.dicom.dialect import Dialect
 from contour_node.dicom.export import write_series
-from contour_node.dicom.rtstruct_writer import beyond_ihe_ro
+from contour_node.dicom.rtstruct_writer import ihe_ro_deviations
 from contour_node.dicom.series import read_series
 from contour_node.errors import HoldError
 from contour_node.structures.structure_set import StructureSet
@@ -262,7 +262,7 @@ def test_real_character_sets_survive_in_both_objects(scans, tmp_path):
             == dcmread(BytesIO(seg.content)).PatientName
             == source.PatientName
         )
-        assert beyond_ihe_ro(result.series) == ["the character set is not Latin-1"]
+        assert ihe_ro_deviations(result.series) == ["the character set is not Latin-1"]
 
 
 @pytest.mark.parametrize("is_enhanced", [False, True])

@@ -6,7 +6,7 @@ from io import BytesIO
 
 from pydicom import dcmread
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.network.dimse import client
 from contour_node.network.dimse.stand_in import StandIn, free_port
 from tests.support.nodes import QUIET, RunningNode, peer, wait_for

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from aiosmtpd.controller import Controller
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.console.pages import make_app
 from contour_node.network.dimse.stand_in import free_port
 from contour_node.service.alerts import Alerter

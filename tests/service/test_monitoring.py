@@ -89,7 +89,7 @@ def test_a_structure_set_in_hand_is_left_alone_by_another_worker(node, monkeypat
             assert not review_next(store, aliases)
             seen.append(b"first is done")
 
-    monkeypatch.setattr(feedback, "_review", review)
+    monkeypatch.setattr(feedback, "record_edits", review)
     for content in (b"first", b"second"):
         node.store.spool.add_feedback([content])
     assert review_next(node.store, node.settings.aliases)

@@ -87,7 +87,7 @@ def test_a_returned_structure_set_that_keeps_failing_is_set_aside(
             raise death
         reviewed.append(path)
 
-    monkeypatch.setattr(feedback, "_review", review)
+    monkeypatch.setattr(feedback, "record_edits", review)
     for returned in (b"poison", b"sound"):
         node.store.spool.add_feedback([returned])
     for _ in range(feedback.MAX_TRIES + 2):

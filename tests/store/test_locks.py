@@ -8,14 +8,14 @@ import pytest
 
 from contour_node.store.audit_file import export_audit, verify_audit
 from contour_node.store.locks import file_lock
-from contour_node.store.presence import identity
+from contour_node.store.presence import reserve_name
 from contour_node.store.store import Store
 
 HOLD_A_NAME = """
 import pathlib, sys
-from contour_node.store.presence import identity
+from contour_node.store.presence import reserve_name
 from contour_node.store.store import Store
-with identity(Store(pathlib.Path(sys.argv[1])), "worker") as name:
+with reserve_name(Store(pathlib.Path(sys.argv[1])), "worker") as name:
     print(name, flush=True)
     sys.stdin.read()
 """
@@ -23,10 +23,13 @@ with identity(Store(pathlib.Path(sys.argv[1])), "worker") as name:
 
 def test_a_name_is_not_given_twice_even_to_one_thread(tmp_path):
     store = Store(tmp_path)
-    with identity(store, "worker") as first, identity(store, "worker") as second:
+    with (
+        reserve_name(store, "worker") as first,
+        reserve_name(store, "worker") as second,
+    ):
         assert first.startswith("worker-0@")
         assert second.startswith("worker-1@")
-    with identity(store, "worker") as again:
+    with reserve_name(store, "worker") as again:
         assert again == first
 
 
@@ -39,10 +42,10 @@ def test_the_name_of_a_killed_role_goes_to_its_successor(tmp_path):
         text=True,
     ) as role:
         taken = role.stdout.readline().strip()
-        with identity(store, "worker") as name:
+        with reserve_name(store, "worker") as name:
             assert name != taken
         role.kill()
-    with identity(store, "worker") as name:
+    with reserve_name(store, "worker") as name:
         assert name == taken
 
 
@@ -71,5 +74,5 @@ def test_a_file_system_without_locks_is_an_error(tmp_path, monkeypatch, code):
 
     store = Store(tmp_path)
     monkeypatch.setattr(fcntl, "flock", flock)
-    with pytest.raises(OSError, match="no locks here"), identity(store, "worker"):
+    with pytest.raises(OSError, match="no locks here"), reserve_name(store, "worker"):
         pass

@@ -3,7 +3,7 @@ from operator import and_, or_, sub
 
 import pytest
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.core.mask import Mask
 from contour_node.errors import HoldError
 from contour_node.evaluation.metrics import dice
@@ -12,7 +12,7 @@ from contour_node.structures.cleaning import fill_holes, largest_component, one_
 from contour_node.structures.names import partner_of, require_valid_name, side_of
 from contour_node.structures.nomenclature import term_for, terms
 from contour_node.structures.sides import require_right_side
-from contour_node.structures.symmetry import mirror_images
+from contour_node.structures.symmetry import mirrored_indices
 from tests.support.phantoms import POSITIONS, ball, grid
 
 GRID = grid((20, 60, 60), (4, 4, 4), POSITIONS["FFP"])
@@ -201,11 +201,11 @@ def test_masks_on_different_grids_refuse_to_combine(combine):
     ],
 )
 def test_only_what_is_known_to_have_a_mirror_image_is_flipped(names, mirrored):
-    assert mirror_images(names.split()) == mirrored
+    assert mirrored_indices(names.split()) == mirrored
 
 
 @pytest.mark.parametrize(
     "model", ["head-neck", "head-neck-target", "brain-mr", "brain-mr-fine"]
 )
 def test_the_bundled_models_are_trained_with_flips(model):
-    assert mirror_images(load_settings(None).models.get(model).manifest.label_names)
+    assert mirrored_indices(load_settings(None).models.get(model).manifest.label_names)

@@ -22,9 +22,9 @@ from contour_node.errors import ContourNodeError
 from contour_node.network.dimse.client import PeerError
 from contour_node.network.dimse.incoming import Incoming
 from contour_node.store.alerts import acknowledge, open_alerts
-from contour_node.store.listing import Filter, list_jobs
+from contour_node.store.listing import JobFilter, list_jobs
 from contour_node.store.schema import SeriesRow
-from contour_node.store.spool import image_key, key_of
+from contour_node.store.spool import image_key, series_key_of
 from contour_node.store.store import STORE_FAILURES
 from contour_node.workflow import operations
 from contour_node.workflow.answers import Answer, Verdict
@@ -57,7 +57,7 @@ pauses = st.sampled_from([LONG_WAIT, LONG_WAIT, QUIET, 1, None])
 
 
 @dataclass
-class Sign:
+class LossSign:
     """A sign of loss. It stands until transfers have emptied either of its sets."""
 
     awaited: set  # the slices that answer it
@@ -76,7 +76,7 @@ class Record:
     latest: dict = field(default_factory=dict)  # by slice: what was last acknowledged
     here: set = field(default_factory=set)  # the slices that the node has not deleted
     signs: list = field(default_factory=list)
-    correction: Sign = field(default_factory=lambda: Sign(set()))
+    correction: LossSign = field(default_factory=lambda: LossSign(set()))
     lost_files: set = field(default_factory=set)
     excused: set = field(default_factory=set)  # lost, and released by an operator
     last_arrival: float = 0
@@ -99,7 +99,7 @@ class BadDay(RuleBasedStateMachine):
             self.ward = Ward(folder, f"forward_images = {forwards}")
         self.ward.destination = self._destination
         self.series = f"1.2.{next(self.numbers)}"
-        self.key = key_of(self.series, "CONTOUR")
+        self.key = series_key_of(self.series, "CONTOUR")
         self.record = Record()
         self.content = FIRST  # what the scanner now sends
         self.answers = []  # that the destination will give, the last one first
@@ -141,7 +141,7 @@ class BadDay(RuleBasedStateMachine):
         with_wrong_uid = Incoming(image.sop_class, UID("9"), image.syntax, image.data)
         assert reception.take(with_wrong_uid).status
         reception.close(has_ended_well=True)
-        self._add_sign(Sign({refused}))
+        self._add_sign(LossSign({refused}))
         self._pass(pause)
 
     # The machine.
@@ -342,7 +342,7 @@ class BadDay(RuleBasedStateMachine):
 
         self._note_acknowledged(acknowledged)
         for index in set(slices) - acknowledged:
-            self._add_sign(Sign({index}))
+            self._add_sign(LossSign({index}))
         return reception
 
     def _note_acknowledged(self, acknowledged):
@@ -350,7 +350,7 @@ class BadDay(RuleBasedStateMachine):
         repeated = record.here & acknowledged
         is_corrected = any(record.latest[index] != self.content for index in repeated)
         if is_corrected and not record.correction.stands:
-            record.correction = Sign(set(record.here))
+            record.correction = LossSign(set(record.here))
 
         for sign in (*record.signs, record.correction):
             sign.awaited -= acknowledged
@@ -369,7 +369,7 @@ class BadDay(RuleBasedStateMachine):
         """Add a sign that all slices here answer, or else the two that are absent."""
         absent = set(WHOLE) - self.record.here
         resumption = absent if len(absent) == 2 else None
-        self._add_sign(Sign(set(self.record.here), resumption))
+        self._add_sign(LossSign(set(self.record.here), resumption))
 
     def _add_sign(self, sign):
         has_room = self.ward.writes_left is None
@@ -381,7 +381,7 @@ class BadDay(RuleBasedStateMachine):
         self.confirmed.clear()
         if action in ("release", "resend"):
             record.signs = []
-            record.correction = Sign(set())
+            record.correction = LossSign(set())
         if action == "release":
             record.excused |= record.lost_files
             record.lost_files = set()
@@ -405,7 +405,7 @@ class BadDay(RuleBasedStateMachine):
         return session.scalar(select(SeriesRow).filter_by(key=self.key))
 
     def _jobs(self):
-        newest = list_jobs(self.ward.store, Filter(limit=50))
+        newest = list_jobs(self.ward.store, JobFilter(limit=50))
         return [job for job in newest if job["series_uid"] == self.series]
 
     def _image_key(self, index):

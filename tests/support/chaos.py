@@ -12,13 +12,13 @@ from itertools import cycle
 
 from pydicom import dcmread
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.dicom.export import write_series
 from contour_node.network.dimse import client
 from contour_node.network.dimse.stand_in import StandIn, free_port
 from contour_node.store.audit_file import verify_audit
 from contour_node.store.listing import list_jobs
-from contour_node.store.spool import image_key, is_intact, key_in, key_of
+from contour_node.store.spool import image_key, is_intact, key_in_name, series_key_of
 from contour_node.store.store import open_store
 from contour_node.workflow import operations
 from tests.support.mishaps import SteppedClock, disk_full, queue_locked
@@ -132,11 +132,11 @@ class Chaos:
 
     def _send(self, number):
         """Send as a scanner does: from the start, until an association ends well."""
-        series_key = key_of(f"1.2.{number}", "CONTOUR")
+        series_key = series_key_of(f"1.2.{number}", "CONTOUR")
         for _ in range(2000):
             acknowledged, has_ended_well = self._try_to_send(number)
             spooled = self._store.spool.images(series_key)
-            keys_here = {key_in(path.name) for path in spooled if is_intact(path)}
+            keys_here = {key_in_name(path.name) for path in spooled if is_intact(path)}
             assert all(image_key(uid) in keys_here for uid in acknowledged)
             if has_ended_well:
                 return

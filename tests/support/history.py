@@ -4,19 +4,19 @@ from unittest.mock import patch
 
 from sqlalchemy import insert
 
-from contour_node.config.settings import load_settings
-from contour_node.files import Blanks
+from contour_node.config.loading import load_settings
 from contour_node.store.audit_file import export_audit
-from contour_node.store.listing import Filter, list_jobs
+from contour_node.store.blanks import Blanks
+from contour_node.store.listing import JobFilter, list_jobs
 from contour_node.store.schema import Delivery, Job, OutgoingRow, SeriesRow
-from contour_node.store.states import Kind, Phase, State
+from contour_node.store.states import ObjectKind, Phase, State
 from contour_node.workflow import settling
 from contour_node.workflow.answers import Answer, Verdict
 from contour_node.workflow.intake import Intake
 from contour_node.workflow.jobs import Assignment
 from contour_node.workflow.outbox import Outbox
 from contour_node.workflow.retention import delete_old_images
-from contour_node.workflow.transfers import Arrival, Stored, Transfer
+from contour_node.workflow.transfers import Arrival, StoredImage, Transfer
 from contour_node.workflow.work import Origin, Work
 
 _SETTINGS = load_settings(None)
@@ -79,7 +79,7 @@ def enqueue(store, uid, priority=0):
     transfer = Transfer(arrival)
     intake.begin(transfer)
     name = store.spool.add_image(arrival.key, "1", [b""], Blanks())
-    transfer.stored.append(Stored(name))
+    transfer.stored.append(StoredImage(name))
     intake.end(transfer)
 
     assignment = Assignment(
@@ -96,7 +96,7 @@ def enqueue(store, uid, priority=0):
 
 def publish(work, claim):
     delivery = Delivery(destination="tps", state=State.SENDING)
-    delivery.objects.append(OutgoingRow(kind=Kind.RTSTRUCT, name="result.dcm"))
+    delivery.objects.append(OutgoingRow(kind=ObjectKind.RTSTRUCT, name="result.dcm"))
     origin = Origin(content_digest="digest", patient_id="ID")
     return work.publish(claim, origin, [delivery], summary={})
 
@@ -118,5 +118,5 @@ def one_job(store, uid):
     outbox.fail_unknown(["tps"])
     delete_old_images(store, keep_days=7)
     export_audit(store)
-    [newest] = list_jobs(store, Filter(limit=1))
+    [newest] = list_jobs(store, JobFilter(limit=1))
     assert newest["state"] == "delivered"

@@ -9,8 +9,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from contour_node.config.loading import load_settings
 from contour_node.config.sections import DestinationKeys
-from contour_node.config.settings import load_settings
 from contour_node.network.dimse import client
 from contour_node.network.dimse.stand_in import LOOPBACK, free_port
 from contour_node.service.listener import Listener

@@ -19,7 +19,7 @@ from pynetdicom.dsutils import encode
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
-from contour_node.config.settings import load_settings
+from contour_node.config.loading import load_settings
 from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
 from contour_node.dicom.content import digest_of_file

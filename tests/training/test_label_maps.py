@@ -13,7 +13,7 @@ from contour_node.structures.aliases import Aliases
 from contour_node.training.patches import PatchSampler
 from contour_node.training.plan import ModelOptions, plan_model
 from contour_node.training.sources import prepare_source
-from contour_node.training.survey import survey
+from contour_node.training.survey import take_survey
 from contour_node.training.tissues import read_tissues
 from tests.support.phantoms import SAGITTAL, ball, grid, masks_in, phantom, repositioned
 from tests.support.tools import contour_node
@@ -92,7 +92,7 @@ def test_a_coarse_and_a_fine_pass_learn_from_label_maps_and_draw_on_dicom(
 def test_each_patch_is_painted_anew_and_lies_on_its_labels(maps, cosines):
     for path in maps.glob("*.nii.gz"):
         write_nifti(label_map(0, grid((48, 64, 84), (2, 2, 2), cosines))[0], path)
-    found = survey(maps, Aliases(), [], None)
+    found = take_survey(maps, Aliases(), [], None)
     manifest = plan_model(found, ModelOptions("test", within="other"), "tiny")
     sampler = PatchSampler(
         [prepare_source(found.training[0].read(["Prostate"]), manifest)], manifest
@@ -117,7 +117,7 @@ def test_a_map_with_a_value_that_no_tissue_has_is_left_out(maps):
     labels, _ = label_map(0)
     labels.values_zyx[20, 30, 40] = 9
     write_nifti(labels, maps / "0.nii.gz")
-    found = survey(maps, Aliases(), [], None)
+    found = take_survey(maps, Aliases(), [], None)
     assert len(found.training + found.validation) == 3
     assert "has the value 9, which tissues.ini lacks" in found.problems[0]
 

@@ -20,7 +20,7 @@ from contour_node.training.loss import masked_loss
 from contour_node.training.patches import PatchSampler
 from contour_node.training.plan import ModelOptions, plan_model
 from contour_node.training.sources import prepare_source
-from contour_node.training.survey import survey
+from contour_node.training.survey import take_survey
 from tests.support.nodes import QUIET, SteppedNode
 from tests.support.phantoms import (
     as_series,
@@ -64,7 +64,7 @@ def nifti_pairs(folder, modality, spacing):
         "labels": {"background": 0, "rectum": 1},
     }
     (folder / "dataset.json").write_text(json.dumps(dataset))
-    return survey(folder, Aliases(), [], None)
+    return take_survey(folder, Aliases(), [], None)
 
 
 def sampler_for(found, manifest):
@@ -136,7 +136,7 @@ def test_the_survey_splits_by_patient_and_says_what_it_leaves_out(tmp_path):
     edit(tmp_path / "6/rs.dcm", PatientID="Someone else")
     edit(tmp_path / "7/rs.dcm", ApprovalStatus="UNAPPROVED")
     (tmp_path / "8/0005.dcm").unlink()
-    found = survey(tmp_path, Aliases(), [], None)
+    found = take_survey(tmp_path, Aliases(), [], None)
     assert not {r.patient for r in found.training} & {
         r.patient for r in found.validation
     }
@@ -204,7 +204,7 @@ def test_a_flip_swaps_the_labels_sides(tmp_path):
         }
         volume.values_zyx[masks["Eye_L"].to_array()] = 400
         export(tmp_path / str(number), volume, masks, PatientID=str(number))
-    found = survey(tmp_path, Aliases(), [], None)
+    found = take_survey(tmp_path, Aliases(), [], None)
     sampler = sampler_for(found, plan_model(found, ModelOptions("test"), "tiny"))
     images, targets, _ = sampler.batch(40, np.random.default_rng(0))
     left_is_bright = set()

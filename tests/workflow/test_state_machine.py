@@ -11,7 +11,7 @@ import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from contour_node.store.states import Sign
+from contour_node.store.states import LossSign
 from contour_node.workflow import (
     backlog,
     completeness,
@@ -117,7 +117,7 @@ def test_if_refusals_do_not_count_a_partial_scan_leaves(expect):
         machine.send([0, 1, 2], pause=1)
         machine.send_one_that_is_refused([], 3)
 
-    always_answered = losses._ANSWERS | {Sign.REFUSED: lambda *_: True}
+    always_answered = losses._ANSWERS | {LossSign.REFUSED: lambda *_: True}
     expect(day, "unanswered", losses, "_ANSWERS", always_answered)
 
 
@@ -146,7 +146,9 @@ def test_without_counting_files_a_result_leaves_after_one_is_lost(expect):
         machine.begin(morning="waiting")
         machine.lose_a_file(3)
 
-    expect(day, "file is missing", completeness, "missing_files", lambda _: "")
+    expect(
+        day, "file is missing", completeness, "reason_if_files_missing", lambda _: ""
+    )
 
 
 def test_without_checksums_a_damaged_result_leaves(expect):

@@ -15,7 +15,7 @@ from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask, union
 from contour_node.core.volume import AIR_HU, Volume
 from contour_node.inference.decoding import MaskParts, Slab
-from contour_node.inference.guard import Found, FoundByName, is_known_anatomy
+from contour_node.inference.guard import Prediction, Predictions, is_known_anatomy
 from contour_node.inference.passes import Passes
 from contour_node.inference.preparation import body_only
 from contour_node.inference.recipes.recipe import Recipe
@@ -57,7 +57,7 @@ class NativeRecipe(Recipe):
         slabs: Iterable[Slab],
         labels: list[Label],
         image: Geometry,
-    ) -> FoundByName:
+    ) -> Predictions:
         parts = MaskParts(labels, image)
         expected_dice = _ExpectedDice(self.manifest.label_names)
         for slab in slabs:
@@ -66,7 +66,9 @@ class NativeRecipe(Recipe):
 
         masks = parts.join()
         confidences = expected_dice.by_name()
-        return {name: Found(mask, confidences[name]) for name, mask in masks.items()}
+        return {
+            name: Prediction(mask, confidences[name]) for name, mask in masks.items()
+        }
 
     def find_region(self, region: Region, finder: Model, passes: Passes) -> Box | None:
         """The box around the largest component of each label, with the margin."""
@@ -83,7 +85,7 @@ class NativeRecipe(Recipe):
             return None
         return image.box_around(structures.corners_lps(region.margin_mm))
 
-    def keep_to_region(self, found: FoundByName, box: Box) -> FoundByName:
+    def keep_to_region(self, found: Predictions, box: Box) -> Predictions:
         """The region only says where to look, so a mask may reach beyond it."""
         return found
 

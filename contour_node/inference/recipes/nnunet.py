@@ -17,7 +17,7 @@ from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
 from contour_node.inference.decoding import LOSING_LOGIT, Extent, MaskParts, Slab
-from contour_node.inference.guard import Found, FoundByName
+from contour_node.inference.guard import Prediction, Predictions
 from contour_node.inference.passes import Passes
 from contour_node.inference.recipes.nnunet_preparation import prepare_as_nnunet
 from contour_node.inference.recipes.recipe import Recipe
@@ -63,12 +63,12 @@ class NnUNetRecipe(Recipe):
         slabs: Iterable[Slab],
         labels: list[Label],
         image: Geometry,
-    ) -> FoundByName:
+    ) -> Predictions:
         parts = MaskParts(labels, image)
         for slab in slabs:
             parts.add(self._masks_in(slab, labels))
         masks = parts.join()
-        return {name: Found(mask) for name, mask in masks.items()}
+        return {name: Prediction(mask) for name, mask in masks.items()}
 
     def find_region(self, region: Region, finder: Model, passes: Passes) -> Box | None:
         """Crop as TotalSegmentator does, around the finder's coarse label map."""
@@ -92,13 +92,13 @@ class NnUNetRecipe(Recipe):
         box = _nearest_image_voxels(grid.crop(structures.box), image)
         return box.grown(margin_voxels).clipped_to(image.shape)
 
-    def keep_to_region(self, found: FoundByName, box: Box) -> FoundByName:
+    def keep_to_region(self, found: Predictions, box: Box) -> Predictions:
         """Whatever lies outside the box is cut off."""
         kept = {}
         for name, result in found.items():
             mask = result.mask
             inside = Mask.of(mask.geometry, mask.within(box), box)
-            kept[name] = Found(inside)
+            kept[name] = Prediction(inside)
         return kept
 
     def read_label_map(

@@ -11,7 +11,7 @@ from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Mask
 from contour_node.core.volume import Volume
 from contour_node.inference.decoding import Slab
-from contour_node.inference.guard import FoundByName
+from contour_node.inference.guard import Predictions
 from contour_node.inference.passes import Passes
 from contour_node.models.installed import Model
 from contour_node.models.manifest import Label, Manifest, Region
@@ -48,7 +48,7 @@ class Recipe(ABC):
         slabs: Iterable[Slab],
         labels: list[Label],
         image: Geometry,
-    ) -> FoundByName:
+    ) -> Predictions:
         """Turn logits into these labels' masks on the image's grid, by name."""
 
     @abstractmethod
@@ -59,5 +59,5 @@ class Recipe(ABC):
         """
 
     @abstractmethod
-    def keep_to_region(self, found: FoundByName, box: Box) -> FoundByName:
+    def keep_to_region(self, found: Predictions, box: Box) -> Predictions:
         """What remains of this model's results, given the box of its own region."""

@@ -24,7 +24,7 @@ from pynetdicom.status import code_to_category
 
 from contour_node.config.sections import PeerKeys
 from contour_node.config.settings import Settings
-from contour_node.dicom.instance import Instance, filed_text
+from contour_node.dicom.instance import Instance, queue_text
 from contour_node.errors import ContourNodeError
 from contour_node.network.dimse import statuses
 from contour_node.network.dimse.connection import tune_connection
@@ -65,7 +65,7 @@ class Caller:
         return tls_context(self.settings, ssl.PROTOCOL_TLS_CLIENT)
 
 
-def own_address(settings: Settings, called_ae: str) -> PeerKeys:
+def listener_address(settings: Settings, called_ae: str) -> PeerKeys:
     """The address at which this machine reaches its own listener."""
     node = settings.node
     host = node.bind
@@ -219,7 +219,7 @@ def _answer_in(reply: Dataset) -> Answer:
         raise PeerError("did not confirm what was sent")
 
     text = f"status 0x{reply.Status:04X}"
-    comment = filed_text(reply, "ErrorComment", _MAX_COMMENT_LENGTH)
+    comment = queue_text(reply, "ErrorComment", _MAX_COMMENT_LENGTH)
     if comment:
         text += f" ({comment})"
     verdict = _verdict_on(reply.Status, comment)

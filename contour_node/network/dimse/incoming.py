@@ -17,7 +17,7 @@ from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
-from contour_node.dicom.instance import filed_text, number_of
+from contour_node.dicom.instance import number_of, queue_text
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
 from contour_node.files import Parts
 
@@ -210,7 +210,7 @@ def _is_past_wanted(tag: BaseTag, _vr: str | None, _length: int) -> bool:
 def _readable_text(header: Dataset, keyword: str, limit: int = MAX_UID_LENGTH) -> str:
     """Return an attribute as text, which is empty if it cannot be decoded."""
     with suppress(Exception):
-        return filed_text(header, keyword, limit)
+        return queue_text(header, keyword, limit)
     return ""
 
 

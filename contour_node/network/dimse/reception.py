@@ -15,19 +15,19 @@ from pydicom.uid import RTStructureSetStorage
 from contour_node.config.sections import NodeKeys
 from contour_node.core.limits import MAX_SLICES
 from contour_node.dicom.syntaxes import MODALITY_OF_CLASS
-from contour_node.files import Blanks
 from contour_node.network.dimse.incoming import Identity, Incoming
 from contour_node.network.dimse.statuses import (
     CANNOT_UNDERSTAND,
     OUT_OF_RESOURCES,
     SUCCESS,
 )
-from contour_node.store.spool import image_key, key_in
-from contour_node.store.states import Sign
-from contour_node.workflow.backlog import Expected
+from contour_node.store.blanks import Blanks
+from contour_node.store.spool import image_key, key_in_name
+from contour_node.store.states import LossSign
+from contour_node.workflow.backlog import ExpectedAssociation
 from contour_node.workflow.batch import Batch
 from contour_node.workflow.intake import Intake
-from contour_node.workflow.transfers import Arrival, Lost, Peer, Stored, Transfer
+from contour_node.workflow.transfers import Arrival, Lost, Peer, StoredImage, Transfer
 
 # This lets a 4D series in, so that it is held with its real reason.
 MAX_IMAGES = 4 * MAX_SLICES
@@ -70,7 +70,7 @@ class Reception:
         intake: Intake,
         peer: Peer,
         node: NodeKeys,
-        expected: Expected | None,
+        expected: ExpectedAssociation | None,
         count_source: str = "",
     ) -> None:
         self._intake = intake
@@ -108,7 +108,7 @@ class Reception:
                 return Reply(SUCCESS)
 
             self._refusal_counts[refusal.comment] += 1
-            self._note_loss(incoming, identity, Sign.REFUSED)
+            self._note_loss(incoming, identity, LossSign.REFUSED)
             return refusal
 
     def take_echo(self) -> None:
@@ -137,7 +137,7 @@ class Reception:
             self._blanks.discard()
 
             if cut_off:
-                self._note_loss(cut_off, cut_off.identify(), Sign.INTERRUPTED)
+                self._note_loss(cut_off, cut_off.identify(), LossSign.INTERRUPTED)
             for discarded in self._discard_counts:
                 self._batch.note_other_object(
                     series_uid=discarded.series_uid,
@@ -183,13 +183,13 @@ class Reception:
 
         parts = incoming.as_file()
         file_name = self._spool.add_image(series_key, incoming.uid, parts, self._blanks)
-        image_keys.add(key_in(file_name))
-        self._batch.gain(transfer, Stored(file_name, identity.number))
+        image_keys.add(key_in_name(file_name))
+        self._batch.add_image(transfer, StoredImage(file_name, identity.number))
 
     def _spooled_keys(self, series_key: str) -> set[str]:
         """The keys of the images that the spool already has of a series."""
         file_names = self._spool.image_names(series_key)
-        return {key_in(file_name) for file_name in file_names}
+        return {key_in_name(file_name) for file_name in file_names}
 
     def _transfer_for(self, incoming: Incoming, identity: Identity) -> Transfer:
         arrival = Arrival(
@@ -204,7 +204,9 @@ class Reception:
         )
         return self._batch.transfer_for(arrival)
 
-    def _note_loss(self, incoming: Incoming, identity: Identity, sign: Sign) -> None:
+    def _note_loss(
+        self, incoming: Incoming, identity: Identity, sign: LossSign
+    ) -> None:
         """Note that an image was not kept, so that its series is not taken as whole."""
         if self._is_feedback or not incoming.is_image:
             return
@@ -212,12 +214,12 @@ class Reception:
         image_keys = _possible_keys(incoming, identity)
         if identity.series_uid:
             transfer = self._transfer_for(incoming, identity)
-            self._batch.lose(transfer, Lost(sign, image_keys))
+            self._batch.add_loss(transfer, Lost(sign, image_keys))
             return
 
         # The image does not say which series it belongs to.
-        if sign == Sign.REFUSED:
-            sign = Sign.UNREADABLE
+        if sign == LossSign.REFUSED:
+            sign = LossSign.UNREADABLE
         stray = Lost(
             sign=sign,
             image_keys=image_keys,
@@ -225,7 +227,7 @@ class Reception:
             patient_id=identity.patient_id,
             study_uid=identity.study_uid,
         )
-        self._batch.lose_stray(stray)
+        self._batch.add_stray_loss(stray)
 
     def _require_room(self, incoming: Incoming) -> None:
         free_bytes = shutil.disk_usage(self._spool.root).free
