@@ -28,7 +28,7 @@ from contour_node.structures.morphology import (
 MAX_PIXEL_MM = 1.4  # coarser pixels do not show the skin
 MIN_HINT_MM2 = 40
 MIN_AREA_MM2 = 800
-MAX_BODY_SHARE = 0.3  # more than this is a phantom
+MAX_SURFACE_SHARE = 0.6  # a layer all over the body is its fat, or is a phantom
 
 _CLUSTER_MM = 6.0
 _FIRST_REACH_MM = 25.0
@@ -189,14 +189,10 @@ def _is_bolus(material: _Material, scan: _Scan) -> bool:
     for depth_mm in range(2, layers.MAX_COVER_MM + 1, 2):
         enters |= material.holds(rays.voxels_at(depth_mm))
     rays = rays.only(enters)
-    if rays.area_mm2 < MIN_AREA_MM2:
+    if rays.area_mm2 < MIN_AREA_MM2 or len(rays) > MAX_SURFACE_SHARE * len(scan.rays):
         return False
-    if not layers.is_bolus(
-        rays.profiles(scan.hu, layers.PROFILE_MM), material.level_hu
-    ):
-        return False
-    body_share = np.count_nonzero(material.voxels) / np.count_nonzero(scan.body)
-    return bool(body_share <= MAX_BODY_SHARE)
+    profiles = rays.profiles(scan.hu, layers.PROFILE_MM)
+    return layers.is_bolus(profiles, material.level_hu)
 
 
 def _with_its_surface(material: _Material, scan: _Scan) -> Bools:

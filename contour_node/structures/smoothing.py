@@ -5,16 +5,17 @@ away, so a smooth outline still encloses exactly the same pixels.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import shapely
 
 from contour_node.core.geometry import Floats
+from contour_node.core.mask import Bools
 
-# The three steps share the third of a pixel between them.
-_MAX_SMOOTHING = 0.2
-_MAX_SIMPLIFYING = 0.085
-_MAX_OFFSET = 0.045
+_MAX_RELAXING = 0.27
+_MAX_OFFSET = 0.02  # for the last correction of a ring's area
+_MAX_CHORD_ERROR = 0.33 - _MAX_OFFSET
+_MIN_POINTS = 4
 # Taubin's smoothing follows each step inwards with one outwards, so it does not shrink.
 _TAUBIN_FACTORS = (0.5, -0.52) * 6
 # Marching squares cut so much more off the outer corners of a ring than off its inner.
@@ -28,10 +29,17 @@ def smoothed(closed_rings_yx: list[Floats]) -> list[Floats]:
     """
     if not closed_rings_yx:
         return []
-    rings = _Rings.of([ring[:-1] for ring in closed_rings_yx])
-    areas = rings.areas()
+    stepped = _Rings.of([ring[:-1] for ring in closed_rings_yx])
+    areas = stepped.areas()
     pixel_areas = areas + _CORNERS_AREA * np.sign(areas)
-    rings = _with_areas(_simplified(_relaxed(rings)), pixel_areas)
+    relaxed = _relaxed(stepped)
+    # Chords cut a curve short. A first try shows how far out to start the second.
+    first_try = _simplified(_near(relaxed, stepped), stepped)
+    relaxed = relaxed.moved_out(first_try.offsets_for(pixel_areas))
+    rings = _simplified(_near(relaxed, stepped), stepped)
+    rings = rings.moved_out(
+        rings.offsets_for(pixel_areas).clip(-_MAX_OFFSET, _MAX_OFFSET)
+    )
     return np.split(rings.points_yx, rings.firsts[1:])
 
 
@@ -47,11 +55,11 @@ class _Rings:
         lengths = np.array([len(ring) for ring in rings_yx])
         return cls(np.concatenate(rings_yx), lengths)
 
-    @property
+    @cached_property
     def firsts(self) -> np.ndarray:
         return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
-    @property
+    @cached_property
     def ring_numbers(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
@@ -76,33 +84,97 @@ class _Rings:
         terms = np.einsum("ij,ij->i", self.points_yx, self.area_gradients())
         return np.asarray(np.add.reduceat(terms, self.firsts) / 2)
 
+    def offsets_for(self, areas: Floats) -> Floats:
+        """How far each ring must be moved out as a whole, to have this area."""
+        rates = np.add.reduceat(np.hypot(*self.area_gradients().T), self.firsts)
+        return np.asarray((areas - self.areas()) / rates)
+
+    def moved_out(self, offsets: Floats) -> "_Rings":
+        """Move each ring's points in the direction in which its signed area grows."""
+        gradients = self.area_gradients()
+        factors = offsets[self.ring_numbers] / np.hypot(*gradients.T).clip(min=1e-9)
+        return _Rings(self.points_yx + gradients * factors[:, None], self.lengths)
+
 
 def _relaxed(rings: _Rings) -> _Rings:
     points_yx = rings.points_yx
     for factor in _TAUBIN_FACTORS:
         before, after = rings.neighbours(points_yx)
         points_yx = (1 - factor) * points_yx + factor / 2 * (before + after)
-    moves_yx = points_yx - rings.points_yx
+    return _Rings(points_yx, rings.lengths)
+
+
+def _near(rings: _Rings, stepped: _Rings) -> _Rings:
+    """Pull back each point that has strayed too far from where it began."""
+    moves_yx = rings.points_yx - stepped.points_yx
     distances = np.hypot(*moves_yx.T)
-    allowed = _MAX_SMOOTHING / np.maximum(distances, _MAX_SMOOTHING)
-    return _Rings(rings.points_yx + moves_yx * allowed[:, None], rings.lengths)
+    allowed = _MAX_RELAXING / np.maximum(distances, _MAX_RELAXING)
+    return _Rings(stepped.points_yx + moves_yx * allowed[:, None], rings.lengths)
 
 
-def _simplified(rings: _Rings) -> _Rings:
-    """Keep only the points that matter, by the method of Douglas and Peucker."""
-    shapes = shapely.linearrings(rings.points_yx, indices=rings.ring_numbers)
-    shapes = shapely.simplify(shapes, _MAX_SIMPLIFYING, preserve_topology=False)
-    closed_lengths = shapely.get_num_coordinates(shapes)
-    repeated = np.cumsum(closed_lengths) - 1
-    points_yx = np.delete(shapely.get_coordinates(shapes), repeated, axis=0)
-    return _Rings(points_yx, closed_lengths - 1)
+def _simplified(rings: _Rings, stepped: _Rings) -> _Rings:
+    """Keep only the points that are needed to stay near the stepped rings."""
+    is_kept = _split_until_near(rings, stepped)
+    for parity in (1, 0, 1):
+        _merge_chords(is_kept, parity, rings, stepped)
+    return _Rings(rings.points_yx[is_kept], np.bincount(rings.ring_numbers[is_kept]))
 
 
-def _with_areas(rings: _Rings, areas: Floats) -> _Rings:
-    """Move each ring outwards or inwards as a whole, since its chords have cut corners."""
-    gradients = rings.area_gradients()
-    rates = np.hypot(*gradients.T)
-    offsets = (areas - rings.areas()) / np.add.reduceat(rates, rings.firsts)
-    offsets = offsets.clip(-_MAX_OFFSET, _MAX_OFFSET)
-    moves_yx = gradients * (offsets[rings.ring_numbers] / rates)[:, None]
-    return _Rings(rings.points_yx + moves_yx, rings.lengths)
+def _split_until_near(rings: _Rings, stepped: _Rings) -> Bools:
+    """As Douglas and Peucker do, split each chord that strays at its worst point."""
+    is_kept = np.zeros(len(rings.points_yx), dtype=bool)
+    for quarter in range(_MIN_POINTS):
+        is_kept[rings.firsts + rings.lengths * quarter // _MIN_POINTS] = True
+    doubted = np.flatnonzero(~is_kept)
+    while doubted.size:
+        distances, worst = _errors(doubted, is_kept, rings, stepped)
+        strays = worst > _MAX_CHORD_ERROR
+        is_worst = strays & (distances == worst)
+        is_kept[doubted[is_worst]] = True
+        doubted = doubted[strays & ~is_worst]
+    return is_kept
+
+
+def _merge_chords(is_kept: Bools, parity: int, rings: _Rings, stepped: _Rings) -> None:
+    """Splitting keeps more points than are needed, so try to do without every other."""
+    counts = np.bincount(rings.ring_numbers[is_kept])
+    may_go = is_kept & (counts >= 2 * _MIN_POINTS)[rings.ring_numbers]
+    may_go &= np.cumsum(is_kept) % 2 == parity
+    may_go[rings.firsts] = False
+    is_kept &= ~may_go
+    others = np.flatnonzero(~is_kept)
+    _, worst = _errors(others, is_kept, rings, stepped)
+    is_needed = may_go[others] & (worst > _MAX_CHORD_ERROR)
+    is_kept[others[is_needed]] = True
+
+
+def _errors(
+    dropped: np.ndarray,
+    is_kept: Bools,
+    rings: _Rings,
+    stepped: _Rings,
+) -> tuple[Floats, Floats]:
+    """For each dropped point: how far its chord passes from it, and that chord's worst."""
+    kept = np.flatnonzero(is_kept)
+    following = np.roll(kept, -1)
+    ring_numbers = rings.ring_numbers[kept]
+    is_last = rings.ring_numbers[following] != ring_numbers
+    following[is_last] = rings.firsts[ring_numbers[is_last]]
+    chords = np.cumsum(is_kept)[dropped] - 1
+    distances = _from_chords(
+        stepped.points_yx.take(dropped, axis=0),
+        starts_yx=rings.points_yx.take(kept[chords], axis=0),
+        ends_yx=rings.points_yx.take(following[chords], axis=0),
+    )
+    worst = np.zeros(len(kept))
+    np.maximum.at(worst, chords, distances)
+    return distances, worst[chords]
+
+
+def _from_chords(points_yx: Floats, starts_yx: Floats, ends_yx: Floats) -> Floats:
+    """The distance of each point from its own chord."""
+    chord_y, chord_x = (ends_yx - starts_yx).T
+    y, x = (points_yx - starts_yx).T
+    shares = (y * chord_y + x * chord_x) / (chord_y**2 + chord_x**2)
+    shares = shares.clip(0, 1)
+    return np.asarray(np.hypot(y - shares * chord_y, x - shares * chord_x))

@@ -8,12 +8,14 @@ from contour_node.anatomy.bone import find_bone
 from contour_node.anatomy.lungs import find_lungs
 from contour_node.core.mask import Mask
 from contour_node.dicom.series import read_series
-from contour_node.evaluation.metrics import dice
+from contour_node.evaluation.metrics import agreement, dice
+from contour_node.nifti.reader import NiftiFile
 from tests.support.phantoms import (
     BONE_CENTRE_LPS,
     POSITIONS,
     ball,
     grid,
+    moved_to,
     phantom,
     points,
     repositioned,
@@ -107,3 +109,33 @@ def test_bone_is_found_where_it_is():
     volume = phantom(grid((30, 130, 170), (2, 1, 1)))
     bone = find_bone(volume, find_body(volume))
     assert dice(bone, ball(volume.geometry, BONE_CENTRE_LPS, 14)) > 0.93
+
+
+def test_real_colon_gas_is_not_lung(scans):
+    volume = scans.series("field-faults/colon-gas").volume
+    for side, lung in zip("LR", find_lungs(volume, find_body(volume)), strict=True):
+        drawn = NiftiFile.read(scans / f"field-faults/colon-gas-Lung_{side}.nii.gz")
+        clinical = Mask.of(drawn.geometry, drawn.values_zyx > 0)
+        scores = agreement(lung, moved_to(clinical, volume.geometry))
+        assert scores.dice > 0.97
+        assert scores.hd95_mm < 6
+
+
+@pytest.mark.parametrize(
+    ("gas_hu", "wall_hu"),
+    [(-1000, -350), (-930, -350), (-620, -350), (-1000, -550)],
+    ids=["gas", "froth", "stool", "blurred diaphragm"],
+)
+def test_bowel_that_touches_a_lung_is_not_lung(gas_hu, wall_hu):
+    volume = phantom(grid((70, 64, 90), (3, 2, 2)))
+    z = points(volume.geometry)[..., 2]
+    left, right = (
+        ball(volume.geometry, (x, 0, 0), (30, 38, 95)).to_array() & (z > 0)
+        for x in (38, -38)
+    )
+    bowel = ball(volume.geometry, (38, 0, -20), (22, 22, 50)).to_array() & (z < 0)
+    volume.values_zyx[left | right] = -780
+    volume.values_zyx[bowel] = np.where(z[bowel] > -6, wall_hu, gas_hu)
+    found, _ = find_lungs(volume, find_body(volume))
+    assert found.to_array()[left].all()
+    assert not found.to_array()[z < -6].any()

@@ -6,6 +6,7 @@ from pydicom import dcmread
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.uid import JPEG2000, JPEG2000Lossless
 
+import contour_node
 from contour_node.dicom import stack
 from contour_node.dicom.export import write_series
 from contour_node.dicom.frames import read_frames
@@ -213,3 +214,45 @@ def test_real_awkward_series_are_read(scans, tmp_path, folder, shape):
 def test_real_unsound_series_are_held(scans, tmp_path, folder, cause):
     with pytest.raises(HoldError, match=cause):
         read_series(restored(scans / f"awkward/{folder}", tmp_path))
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        *(
+            {"RescaleType": unit}
+            for unit in ("mg/cm3", "HU_MOD", "10^23/ML", "ed", "US")
+        ),
+        {
+            "ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_SPECIFIC"],
+            "RescaleType": "HU",
+        },
+        {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "EFF_ATOMIC_NUM"]},
+        {"MultienergyCTAcquisition": "YES"},
+    ],
+)
+def test_only_what_is_known_to_be_in_hounsfield_units_is_taken(ct_files, attributes):
+    edit(ct_files[5], **attributes)
+    with pytest.raises(HoldError, match="not Hounsfield units"):
+        read_series(ct_files)
+
+
+@pytest.mark.parametrize(
+    "unit", ["HU", "hu", "Hounsfield Unit", "HOUNSFIELD_UNITS", ""]
+)
+def test_hounsfield_units_as_scanners_spell_them(ct_files, unit):
+    edit(
+        ct_files[5], RescaleType=unit, ImageType=["ORIGINAL", "PRIMARY", "AXIAL", "VMI"]
+    )
+    assert len(read_series(ct_files).frames) == len(ct_files)
+
+
+def test_a_site_may_vouch_for_an_unspecified_unit_and_for_no_other(ct_files, tmp_path):
+    (config := tmp_path / "node.ini").write_text(
+        "[node]\naccept_unspecified_unit = yes"
+    )
+    edit(ct_files[5], RescaleType="US")
+    assert contour_node.contour(ct_files, "body", config=config)["Body"].mask
+    edit(ct_files[5], RescaleType="MGML")
+    with pytest.raises(HoldError, match="in MGML"):
+        contour_node.contour(ct_files, "body", config=config)

@@ -13,7 +13,7 @@ from contour_node.structures.names import partner_of, require_valid_name, side_o
 from contour_node.structures.nomenclature import term_for, terms
 from contour_node.structures.sides import require_right_side
 from contour_node.structures.symmetry import mirrored_indices
-from tests.support.phantoms import POSITIONS, ball, grid
+from tests.support.phantoms import POSITIONS, ball, grid, points
 
 GRID = grid((20, 60, 60), (4, 4, 4), POSITIONS["FFP"])
 # Off centre, so that x = 0 is no guide to the sides.
@@ -209,3 +209,52 @@ def test_only_what_is_known_to_have_a_mirror_image_is_flipped(names, mirrored):
 )
 def test_the_bundled_models_are_trained_with_flips(model):
     assert mirrored_indices(load_settings(None).models.get(model).manifest.label_names)
+
+
+LONG_GRID = grid((100, 40, 60), (5, 4, 4), POSITIONS["FFS"])
+LONG_BODY = ball(LONG_GRID, 0, (110, 70, 4000))
+
+
+def column(bottom, top, radius=8, x=0):
+    z = points(LONG_GRID)[..., 2]
+    inside = ball(LONG_GRID, (x, 0, 0), (radius, radius, 4000)).to_array()
+    return Mask.of(LONG_GRID, inside & (z > bottom) & (z < top))
+
+
+@pytest.mark.parametrize(
+    ("name", "bottom", "top", "shortfall_mm"),
+    [
+        ("Esophagus", -190, -100, 60),
+        ("Oesophagus", -190, -100, 60),
+        ("SpinalCord", -190, 60, 60),
+        ("Esophagus", -245, -100, None),  # it reaches the end of the scan
+        ("Esophagus", -190, 60, None),  # it reaches the stomach
+        ("SpinalCord", 100, 250, None),  # a scan of the abdomen shows its natural end
+        ("Brainstem", -190, -100, None),
+    ],
+)
+def test_a_tube_that_stops_short(name, bottom, top, shortfall_mm):
+    found = organ_findings(Subject(name, column(bottom, top), LONG_BODY), frozenset())
+    expected = f"stops short, {shortfall_mm} mm above the lower end of the scan"
+    assert found == ([expected] if shortfall_mm else [])
+
+
+@pytest.mark.parametrize(("bottom", "is_flagged"), [(-70, True), (-25, False)])
+def test_a_lung_that_ends_far_below_the_other(bottom, is_flagged):
+    lungs = {"Lung_L": column(bottom, 150, 30, 50), "Lung_R": column(0, 150, 30, -50)}
+    found = [
+        all_findings(Subject(name, mask, LONG_BODY, others=lungs))
+        for name, mask in lungs.items()
+    ]
+    assert found == [["ends 70 mm lower than Lung_R"] if is_flagged else [], []]
+
+
+def test_area_that_jumps_on_one_slice_but_not_a_shoulder():
+    organ = column(-100, 100, 12)
+    bulge, bite = column(0, 5, 30), column(0, 5, 20, x=90)
+    warning = "jumps in area on 1 slices, first at z = 2.5 mm"
+    assert all_findings(Subject("Organ", organ | bulge, LONG_BODY)) == [warning]
+    assert all_findings(Subject("Organ", organ | column(0, 100, 30), LONG_BODY)) == []
+    for body, expected in ((LONG_BODY - bite, [warning]), (LONG_BODY, [])):
+        subject = Subject("Body", body, body, is_external=True)
+        assert findings(subject, frozenset({"cut_off"})) == expected
