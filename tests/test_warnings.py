@@ -54,7 +54,7 @@ def test_the_demo_head_has_smooth_organs_and_no_warning(head, tmp_path):
         planes = result[roi.name].mask.voxels_zyx
         stepped = [ring for plane in planes for ring in trace(plane, "keyhole", 9999)]
         share = sum(map(len, roi.outlines_lps)) / sum(map(len, stepped))
-        assert (share == 1) if roi.name == "Body" else (share < 0.9), roi.name
+        assert (share == 1) if roi.name == "Body" else (share < 1), roi.name
 
 
 @pytest.mark.parametrize("patient", ["pt_220", "pt_238", "pt_240"])

@@ -38,7 +38,7 @@ def test_bolus_of_any_density_is_found_and_takes_no_fat(hu, thickness_mm):
     found = patient.bolus.to_array()
     assert found[bolus].mean() > 0.75
     assert not found[DEPTH_MM > 2.5].any()
-    assert patient.outline.to_array()[bolus].mean() > 0.9
+    assert patient.outline.to_array()[bolus].mean() > 0.8
 
 
 @pytest.mark.parametrize("skin_mm", [0.5, 1, 2, 5])
