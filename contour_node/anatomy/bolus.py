@@ -33,6 +33,7 @@ MAX_SURFACE_SHARE = 0.6  # a layer all over the body is its fat, or is a phantom
 _CLUSTER_MM = 6.0
 _FIRST_REACH_MM = 25.0
 _MASK_MM = 2.0
+_BLUR_MM = 2.0
 _CLIP_HU = 70
 _ONE_PIXEL = (0, 1, 1)
 
@@ -138,7 +139,9 @@ def _clusters(rays: Rays, is_chosen: Bools, scan: _Scan) -> np.ndarray:
 
 def _followed(hint: _Hint, scan: _Scan) -> tuple[_Material, bool]:
     """Look ever further, until the material ends or no longer looks like bolus."""
-    box = Box.between(np.min(hint.voxels, axis=1), np.max(hint.voxels, axis=1) + 1)
+    first = np.min(hint.voxels, axis=1)
+    last = np.max(hint.voxels, axis=1)
+    box = Box.between(first, last + 1)
     reach = scan.radii(_FIRST_REACH_MM)
     while True:
         box = box.grown(reach).clipped_to(scan.body.shape)
@@ -171,7 +174,8 @@ def _material_in(box: Box, hint: _Hint, scan: _Scan) -> _Material:
     may_adjoin = is_alike
     if not layers.is_within(hint.level_hu, layers.SKIN_HU):
         # A thin sheet could not stand being eroded from its blurred surface too.
-        blurred = ~shrink(body, scan.radii(2.0) * _ONE_PIXEL) & (differences < 0)
+        surface = ~shrink(body, scan.radii(_BLUR_MM) * _ONE_PIXEL)
+        blurred = surface & (differences < 0)
         may_adjoin = is_alike | blurred
     cores = components(is_alike & shrink(may_adjoin, _ONE_PIXEL))
     hinted = np.zeros(box.shape, dtype=bool)
@@ -184,12 +188,14 @@ def _material_in(box: Box, hint: _Hint, scan: _Scan) -> _Material:
 
 def _is_bolus(material: _Material, scan: _Scan) -> bool:
     planes = material.box.z
-    rays = scan.rays.only(layers.is_within(scan.rays.z, (planes.start, planes.stop)))
+    is_at_its_level = layers.is_within(scan.rays.z, (planes.start, planes.stop))
+    rays = scan.rays.only(is_at_its_level)
     enters = np.zeros(len(rays), dtype=bool)
     for depth_mm in range(2, layers.MAX_COVER_MM + 1, 2):
         enters |= material.holds(rays.voxels_at(depth_mm))
     rays = rays.only(enters)
-    if rays.area_mm2 < MIN_AREA_MM2 or len(rays) > MAX_SURFACE_SHARE * len(scan.rays):
+    surface_share = len(rays) / len(scan.rays)
+    if rays.area_mm2 < MIN_AREA_MM2 or surface_share > MAX_SURFACE_SHARE:
         return False
     profiles = rays.profiles(scan.hu, layers.PROFILE_MM)
     return layers.is_bolus(profiles, material.level_hu)

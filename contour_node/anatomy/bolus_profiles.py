@@ -75,7 +75,8 @@ def surface_levels(profiles: np.ndarray) -> np.ndarray:
     plateau = profiles[:, 2:4]
     level_hu = plateau.mean(axis=1)
     is_flat = np.ptp(plateau, axis=1) < EVEN_WITHIN_HU
-    is_bare = profiles[:, :2].max(axis=1) < level_hu + EVEN_WITHIN_HU / 2
+    outer_hu = profiles[:, :2].max(axis=1)
+    is_bare = outer_hu < level_hu + EVEN_WITHIN_HU / 2
     may_be_bolus = is_flat & is_bare & is_within(level_hu, BOLUS_HU)
     return np.where(may_be_bolus, level_hu, np.nan)
 
@@ -84,7 +85,8 @@ def deeper_levels(profiles: np.ndarray, levels_hu: np.ndarray) -> np.ndarray:
     """Each level again, from its whole plateau. A mask blurs into the first part."""
     depths_mm = np.arange(profiles.shape[1])
     ends_mm = plateaus(profiles, levels_hu).ends_mm.clip(min=MIN_THICKNESS_MM)
-    is_inner = (depths_mm >= ends_mm[:, None] // 2) & (depths_mm < ends_mm[:, None])
+    ends_mm = ends_mm[:, None]
+    is_inner = (depths_mm >= ends_mm // 2) & (depths_mm < ends_mm)
     return np.asarray(profiles.mean(axis=1, where=is_inner))
 
 
@@ -124,7 +126,8 @@ def _is_skin(beneath: np.ndarray, levels_hu: np.ndarray, ends_mm: np.ndarray) ->
     darkest_hu, brightest_hu = SKIN_HU
     first = beneath[:, :_LINE_MM]
     line_hu = first.max(axis=1)
-    past_line_mm = np.arange(_BENEATH_MM) - first.argmax(axis=1)[:, None]
+    line_mm = first.argmax(axis=1, keepdims=True)
+    past_line_mm = np.arange(_BENEATH_MM) - line_mm
     is_under_line = (past_line_mm > 0) & (past_line_mm < _LINE_MM)
     under_line_hu = np.where(is_under_line, beneath, np.inf).min(axis=1)
     is_line = (line_hu > levels_hu + 30) & (line_hu < brightest_hu)
@@ -132,7 +135,8 @@ def _is_skin(beneath: np.ndarray, levels_hu: np.ndarray, ends_mm: np.ndarray) ->
     has_air_gap = first.min(axis=1) < AIR_GAP_HU
 
     # Under denser bolus the skin does not stand out, but the fat does.
-    has_fat = beneath[:, : _LINE_MM + 1].min(axis=1) < FAT_HU
+    close_beneath = beneath[:, : _LINE_MM + 1]
+    has_fat = close_beneath.min(axis=1) < FAT_HU
     # The skin of the back is a thin plateau itself, with nothing brighter under it.
     may_be_skin = (levels_hu < MAX_SKIN_HU) & (ends_mm <= MAX_SKIN_MM)
     may_be_skin &= line_hu <= levels_hu + EVEN_WITHIN_HU

@@ -20,7 +20,8 @@ from contour_node.structures.morphology import (
     fill_holes,
     fill_plane,
     grow,
-    shrink,
+    in_voxels,
+    interior,
 )
 
 MAX_POCKET_HEIGHT_MM = 45
@@ -67,11 +68,11 @@ class _Cells:
     def __init__(self, grid: Geometry, cell_mm: float) -> None:
         self.pixel_mm = np.delete(grid.spacing_mm, grid.axial_axis)
         self.height_mm = grid.spacing_mm[grid.axial_axis]
-        self._sides = np.maximum(np.rint(cell_mm / self.pixel_mm), 1).astype(int)
+        self._sides = in_voxels(cell_mm, self.pixel_mm)
 
     def radii(self, radius_mm: float) -> tuple[int, int, int]:
         cell_mm = self.pixel_mm * self._sides
-        rows, columns = np.maximum(np.rint(radius_mm / cell_mm), 1).astype(int)
+        rows, columns = in_voxels(radius_mm, cell_mm)
         return 0, rows, columns
 
     def with_any(self, planes: Bools) -> Bools:
@@ -101,11 +102,10 @@ def _pockets(
     # A cell may be both, so that neither a thin wall nor a thin passage is lost.
     solid = cells.with_any(planes)
     air = cells.with_any(~planes)
-    envelope = fill_holes(close(solid, cells.radii(entrance.width_mm / 2)), axis=0)
-    inner = shrink(
-        np.pad(envelope, 1), cells.radii(entrance.depth_mm + entrance.cell_mm)
-    )
-    deep = air & inner[1:-1, 1:-1, 1:-1]
+    closed = close(solid, cells.radii(entrance.width_mm / 2))
+    envelope = fill_holes(closed, axis=0)
+    depth = cells.radii(entrance.depth_mm + entrance.cell_mm)
+    deep = air & interior(envelope, depth)
 
     found = components(deep)
     open_areas = found.count_of(deep & _above_or_below(~solid & ~deep))
@@ -115,7 +115,8 @@ def _pockets(
         sections = np.count_nonzero(found.numbers[box] == number, axis=(1, 2))
         is_short = len(sections) * cells.height_mm <= MAX_POCKET_HEIGHT_MM
         is_closed = open_areas[number] <= MAX_OPEN_SHARE * sections.max()
-        is_at_end = box[0].start == 0 or box[0].stop == len(planes)
+        span, _, _ = box
+        is_at_end = span.start == 0 or span.stop == len(planes)
         # There are two reasons for doubt. Leading to a cavity makes up for one of them.
         if is_at_end and entrance.is_wide:
             continue

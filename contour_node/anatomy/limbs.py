@@ -13,7 +13,7 @@ from contour_node.structures.morphology import (
     components,
     fill_holes,
     in_plane,
-    shrink,
+    interior,
 )
 
 FLESH_HU = (-200, 95)  # from fat to muscle; most plastics are denser
@@ -39,14 +39,15 @@ def patient_components(cores: Mask, volume: Volume) -> Mask:
     boxes = ndimage.find_objects(found.numbers) if others.size else []
     for number in others:
         box = Box(*boxes[number - 1])
-        part = Mask(grid, box.shifted(cores.box.starts), found.numbers[box] == number)
+        voxels = found.numbers[box] == number
+        part = Mask(grid, box.shifted(cores.box.starts), voxels)
         is_kept[number] = _is_limb(part, volume)
     return Mask.of(grid, found.select(is_kept), cores.box)
 
 
 def _is_limb(part: Mask, volume: Volume) -> bool:
-    padded = np.pad(part.voxels_zyx, 1)
-    if not shrink(padded, in_plane(volume.geometry, LIMB_RADIUS_MM)).any():
+    radii = in_plane(volume.geometry, LIMB_RADIUS_MM)
+    if not interior(part.voxels_zyx, radii).any():
         return False
     match volume.modality:
         case Modality.CT:
@@ -73,8 +74,7 @@ def _rind(part: Mask) -> Bools:
     """The outermost voxels within each axial plane."""
     radii = np.ones(3, dtype=int)
     radii[part.geometry.axial_axis] = 0
-    inside = shrink(np.pad(part.voxels_zyx, 1), radii)[1:-1, 1:-1, 1:-1]
-    return part.voxels_zyx & ~inside
+    return part.voxels_zyx & ~interior(part.voxels_zyx, radii)
 
 
 def _is_cut_by_side_of_image(part: Mask) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
+from contour_node.core.box import Box
 from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Bools, Mask
 from contour_node.core.volume import Volume
@@ -21,6 +22,8 @@ from contour_node.structures.morphology import (
     fill_holes,
     grow,
     in_plane,
+    in_voxels,
+    interior,
     shrink,
 )
 
@@ -74,8 +77,7 @@ class _CoarseAir:
 
     @classmethod
     def of(cls, air: Mask, volume: Volume) -> "_CoarseAir":
-        strides = np.rint(_COARSE_MM / volume.geometry.spacing_mm)
-        strides = np.maximum(strides, 1).astype(int)
+        strides = in_voxels(_COARSE_MM, volume.geometry.spacing_mm)
         every = tuple(slice(None, None, stride) for stride in strides)
         return cls(
             voxels=air.voxels_zyx[every],
@@ -113,10 +115,9 @@ def _seeds(air: _CoarseAir, midline_mm: float) -> np.ndarray:
     """Go deeper into the air until no lung's core reaches far into both sides."""
     dark = air.voxels & (air.hu < CORE_HU)
     vessel_pixels = air.pixels_in(MAX_VESSEL_MM2)
-    with_vessels = np.pad(fill_holes(dark, air.fine_grid.axial_axis, vessel_pixels), 1)
+    with_vessels = fill_holes(dark, air.fine_grid.axial_axis, vessel_pixels)
     for depth_mm in CORE_DEPTHS_MM:
-        radii = np.maximum(np.rint(depth_mm / air.spacing_mm), 1).astype(int)
-        deep = shrink(with_vessels, radii)[1:-1, 1:-1, 1:-1]
+        deep = interior(with_vessels, in_voxels(depth_mm, air.spacing_mm))
         found = components(deep & air.voxels)
         cores = _measured(found, air, midline_mm)
         lungs = [core for core in cores if core.may_be_lung]
@@ -135,7 +136,7 @@ def _measured(found: Components, air: _CoarseAir, midline_mm: float) -> list[_Co
         if volumes_cc[number] < MIN_GAS_CORE_CC:
             continue
         inside = found.numbers[box] == number
-        index = np.argwhere(inside) + [side.start for side in box]
+        index = np.argwhere(inside) + Box(*box).starts
         x, _, z = air.fine_grid.to_patient(index * air.strides).T
         core = _Core(
             number=number,
@@ -183,7 +184,8 @@ def _split_off_gas(seeds: np.ndarray, air: _CoarseAir, midline_mm: float) -> Non
         is_bowel[pocket.number] = np.median(pocket.heights_mm) < base_mm
     bowel = gas.select(is_bowel)
     # The flood then decides on what lies between, and stops at the blurred wall.
-    seeds[grow(bowel, np.ceil(_WALL_MM / air.spacing_mm).astype(int))] = 0
+    around_bowel = grow(bowel, in_voxels(_WALL_MM, air.spacing_mm))
+    seeds[around_bowel] = 0
     seeds[bowel] = _OTHER_GAS
 
 

@@ -16,6 +16,9 @@ NOISE_SDS = 4
 _NOISE_STEP_MM = 5.0  # pixels this far apart have noise of their own, even if resampled
 _PADDING_BLUR_MM = 4.0
 _MIN_AIR_DEPTH_MM = 4.0
+_MAX_AIR_SHARE = 0.4  # of the usual brightness of tissue
+_MIN_RIM_SHARE = 0.25
+_MIN_GROUP_STEP = np.log(1.4)
 _MIN_SAMPLES = 100
 
 
@@ -57,8 +60,10 @@ def _has_air(scanned: Bools, smooth: np.ndarray, limit: float, grid: Geometry) -
         return False
     rim = scanned & ~shrink(scanned, (1, 1, 1))
     far_from_bright = ~grow(bright, in_plane(grid, _MIN_AIR_DEPTH_MM))
-    is_along_padding = far_from_bright[rim].mean() > 0.25
-    is_darker = np.median(smooth[dark]) < 0.4 * np.median(smooth[bright])
+    is_along_padding = far_from_bright[rim].mean() > _MIN_RIM_SHARE
+    dark_level = np.median(smooth[dark])
+    bright_level = np.median(smooth[bright])
+    is_darker = dark_level < _MAX_AIR_SHARE * bright_level
     return bool(is_along_padding and is_darker)
 
 
@@ -94,7 +99,7 @@ def _three_groups(logs: np.ndarray) -> tuple[float, float] | None:
     low, high = threshold_multiotsu(logs)
     air = float(np.median(logs[logs <= low]))
     middle = logs[(logs > low) & (logs <= high)]
-    if not middle.size or np.median(middle) - air <= np.log(1.4):
+    if not middle.size or np.median(middle) - air <= _MIN_GROUP_STEP:
         return None
     # Suppressed fat is darker than the rest of the middle group.
     return air, air + 0.7 * (low - air)

@@ -84,13 +84,14 @@ class Rays:
         """The directions in which the body lies add up to the inward normal."""
         normals = np.zeros_like(self.starts_yx)
         for angle in np.linspace(0, 2 * np.pi, _NORMAL_DIRECTIONS, endpoint=False):
-            direction = np.array([[np.sin(angle)], [np.cos(angle)]], dtype=np.float32)
+            direction = np.vstack([np.sin(angle), np.cos(angle)], dtype=np.float32)
             is_body = body_zyx[self._moved(direction * _NORMAL_RADIUS_MM)]
             normals += np.where(is_body, direction, 0)
         lengths = np.linalg.norm(normals, axis=0)
         return np.asarray(normals / np.maximum(lengths, 1e-6))
 
     def _moved(self, moves_mm_yx: np.ndarray) -> Index:
-        y, x = np.rint(self.starts_yx + moves_mm_yx / self.pixel_mm).astype(np.intp)
-        rows, columns = self.shape_yx
-        return self.z, y.clip(0, rows - 1), x.clip(0, columns - 1)
+        points_yx = self.starts_yx + moves_mm_yx / self.pixel_mm
+        last_yx = np.vstack(self.shape_yx) - 1
+        y, x = np.rint(points_yx).astype(np.intp).clip(0, last_yx)
+        return self.z, y, x

@@ -112,15 +112,20 @@ def _print_structures(result: "contour_node.ContourResult", is_label_map: bool) 
 def demo(
     folder: Annotated[
         Path | None,
-        typer.Argument(metavar="[DIR]", help="A series; else a built-in average head."),
+        typer.Argument(
+            metavar="[DIR]",
+            help="A series. Without it, a built-in average head is sent.",
+        ),
     ] = None,
     template: Annotated[
         str | None,
-        typer.Option("--template", "-t", help="Else head-neck, or failing that body."),
+        typer.Option(
+            "--template", "-t", help="Without it, a head model is tried, and then body."
+        ),
     ] = None,
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", help="For the results."),
+        typer.Option("--output", "-o", help="The folder for the results."),
     ] = Path("demo"),
     series: SeriesChoice = None,
 ) -> None:

@@ -98,7 +98,7 @@ def load_settings(
     node = _keys_or_defaults(main_file.single("node"), NodeKeys)
     included_sections = []
     for template_file in node.templates:
-        included_path = main_file.folder / template_file
+        included_path = main_file.folder / template_file.expanduser()
         included_sections += read_sections(included_path, mistakes, texts)
 
     settings = Settings(

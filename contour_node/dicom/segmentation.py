@@ -183,8 +183,8 @@ def _require_faithful(
 ) -> None:
     """Read a SEG back, and raise HoldError unless every voxel is found in it.
 
-    A frame counts only if, placed by its own position, it shows exactly the voxels of
-    its structure on that slice.
+    Each frame, placed by its own position, must show exactly the voxels of its
+    structure on that slice.
     """
     segmentation = dcmread(BytesIO(content))
     per_frame = segmentation.PerFrameFunctionalGroupsSequence
@@ -198,14 +198,19 @@ def _require_faithful(
         segment = _segment_index(frame_groups, shared_groups)
         box = _box_of_frame(frame_groups, geometry)
         (expected_plane,) = masks[segment].within(box)
-        if np.array_equal(expected_plane, plane):
-            missing_voxels[segment] -= int(np.count_nonzero(plane))
+        if not np.array_equal(expected_plane, plane):
+            raise _unfaithful(structures[segment])
+        missing_voxels[segment] -= int(np.count_nonzero(plane))
 
     for structure, missing in zip(structures, missing_voxels, strict=True):
         if missing:
-            raise HoldError(
-                f"{structure.name} did not read back from the SEG as it was drawn."
-            )
+            raise _unfaithful(structure)
+
+
+def _unfaithful(structure: Structure) -> HoldError:
+    return HoldError(
+        f"{structure.name} did not read back from the SEG as it was drawn."
+    )
 
 
 def _segment_index(frame_groups: Dataset, shared_groups: Dataset) -> int:

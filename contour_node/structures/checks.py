@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from contour_node.core.geometry import Geometry
 from contour_node.core.mask import Bools, Mask
 from contour_node.structures.aliases import standard_name
 from contour_node.structures.morphology import components, in_plane, shrink
@@ -100,9 +101,8 @@ def _jumps(subject: Subject) -> str | None:
         is_jump = _is_spike(areas * pixel_mm2)
     if not is_jump.any():
         return None
-    index = mask.box.starts + np.array(mask.box.shape) // 2
-    index[grid.axial_axis] = mask.box[grid.axial_axis].start + 1 + is_jump.argmax()
-    _, _, z = grid.to_patient(index)
+    first_inner_plane = mask.box[grid.axial_axis].start + 1
+    z = _height_mm(grid, first_inner_plane + int(is_jump.argmax()))
     return f"jumps in area on {is_jump.sum()} slices, first at z = {z:.1f} mm"
 
 
@@ -207,10 +207,17 @@ def _component_sizes(mask: Mask) -> np.ndarray:
 
 
 def _ends_mm(mask: Mask) -> tuple[float, float]:
-    """The patient z of its lowest and highest axial planes, in the middle of the image."""
+    """The patient z of its lowest and its highest axial plane."""
     grid = mask.geometry
-    axis = grid.axial_axis
-    index = np.tile(np.array(grid.shape) / 2, (2, 1))
-    index[:, axis] = mask.box[axis].start, mask.box[axis].stop - 1
-    bottom_mm, top_mm = np.sort(grid.to_patient(index)[:, 2])
-    return float(bottom_mm), float(top_mm)
+    planes = mask.box[grid.axial_axis]
+    first_mm = _height_mm(grid, planes.start)
+    last_mm = _height_mm(grid, planes.stop - 1)
+    return min(first_mm, last_mm), max(first_mm, last_mm)
+
+
+def _height_mm(grid: Geometry, plane: int) -> float:
+    """The patient z of an axial plane, in the middle of the image."""
+    index = np.array(grid.shape) / 2
+    index[grid.axial_axis] = plane
+    _, _, z = grid.to_patient(index)
+    return float(z)

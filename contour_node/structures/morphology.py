@@ -48,6 +48,12 @@ def shrink(voxels: Bools, radii: ArrayLike) -> Bools:
     return ~grow(~voxels, radii)
 
 
+def interior(voxels: Bools, radii: ArrayLike) -> Bools:
+    """Erode by a box, from the array's border too."""
+    unpadded = (slice(1, -1),) * voxels.ndim
+    return shrink(np.pad(voxels, 1), radii)[unpadded]
+
+
 def close(voxels: Bools, radii: ArrayLike) -> Bools:
     """Fill the clefts that a box does not fit into."""
     room = np.asarray(radii) + 1
@@ -76,6 +82,12 @@ def close_round(plane: Bools, radii: ArrayLike) -> Bools:
     room = int(np.max(radii)) + 2
     closed = shrink_round(grow_round(np.pad(plane, room), radii), radii)
     return closed[room:-room, room:-room]
+
+
+def in_voxels(length_mm: float, spacing_mm: ArrayLike) -> NDArray[np.intp]:
+    """A length as a whole number of voxels along each axis, and at least one."""
+    voxels = np.rint(length_mm / np.asarray(spacing_mm))
+    return np.asarray(np.maximum(voxels, 1), dtype=int)
 
 
 def in_plane(grid: Geometry, radius_mm: float) -> NDArray[np.intp]:

@@ -81,18 +81,19 @@ class _Rings:
 
     def areas(self) -> Floats:
         """Their signs tell the rings of holes from outer rings."""
-        terms = np.einsum("ij,ij->i", self.points_yx, self.area_gradients())
+        terms = _dot(self.points_yx, self.area_gradients())
         return np.asarray(np.add.reduceat(terms, self.firsts) / 2)
 
     def offsets_for(self, areas: Floats) -> Floats:
         """How far each ring must be moved out as a whole, to have this area."""
-        rates = np.add.reduceat(np.hypot(*self.area_gradients().T), self.firsts)
+        rates = np.add.reduceat(_lengths(self.area_gradients()), self.firsts)
         return np.asarray((areas - self.areas()) / rates)
 
     def moved_out(self, offsets: Floats) -> "_Rings":
         """Move each ring's points in the direction in which its signed area grows."""
         gradients = self.area_gradients()
-        factors = offsets[self.ring_numbers] / np.hypot(*gradients.T).clip(min=1e-9)
+        sizes = _lengths(gradients).clip(min=1e-9)
+        factors = offsets[self.ring_numbers] / sizes
         return _Rings(self.points_yx + gradients * factors[:, None], self.lengths)
 
 
@@ -107,7 +108,7 @@ def _relaxed(rings: _Rings) -> _Rings:
 def _near(rings: _Rings, stepped: _Rings) -> _Rings:
     """Pull back each point that has strayed too far from where it began."""
     moves_yx = rings.points_yx - stepped.points_yx
-    distances = np.hypot(*moves_yx.T)
+    distances = _lengths(moves_yx)
     allowed = _MAX_RELAXING / np.maximum(distances, _MAX_RELAXING)
     return _Rings(stepped.points_yx + moves_yx * allowed[:, None], rings.lengths)
 
@@ -173,8 +174,16 @@ def _errors(
 
 def _from_chords(points_yx: Floats, starts_yx: Floats, ends_yx: Floats) -> Floats:
     """The distance of each point from its own chord."""
-    chord_y, chord_x = (ends_yx - starts_yx).T
-    y, x = (points_yx - starts_yx).T
-    shares = (y * chord_y + x * chord_x) / (chord_y**2 + chord_x**2)
-    shares = shares.clip(0, 1)
-    return np.asarray(np.hypot(y - shares * chord_y, x - shares * chord_x))
+    chords_yx = ends_yx - starts_yx
+    from_starts_yx = points_yx - starts_yx
+    shares = _dot(from_starts_yx, chords_yx) / _dot(chords_yx, chords_yx)
+    nearest_yx = chords_yx * shares.clip(0, 1)[:, None]
+    return _lengths(from_starts_yx - nearest_yx)
+
+
+def _dot(first_yx: Floats, second_yx: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", first_yx, second_yx))
+
+
+def _lengths(vectors_yx: Floats) -> Floats:
+    return np.sqrt(_dot(vectors_yx, vectors_yx))

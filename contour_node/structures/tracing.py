@@ -40,7 +40,7 @@ def trace(pixels_yx: Bools, holes: Holes, max_points: int) -> list[Floats]:
     if outlines is not None:
         return outlines
     rows = np.flatnonzero(pixels_yx.any(axis=1))
-    middle = rows[0] + (rows[-1] + 1 - rows[0]) // 2
+    middle = (rows[0] + rows[-1] + 1) // 2
     upper = trace(pixels_yx[:middle], holes, max_points)
     lower = trace(pixels_yx[middle:], holes, max_points)
     return upper + [outline + np.array([middle, 0]) for outline in lower]
@@ -76,7 +76,9 @@ def _islands(pixels_yx: Bools) -> list[Island]:
     if not rows.size:
         return []
     columns = np.flatnonzero(pixels_yx.any(axis=0))
-    tight = pixels_yx[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    top, bottom = rows[[0, -1]]
+    left, right = columns[[0, -1]]
+    tight = pixels_yx[top : bottom + 1, left : right + 1]
     height, width = tight.shape
     y, x = _coordinates(_with_border(height), _with_border(width))
     padded = np.zeros_like(x)
@@ -86,7 +88,7 @@ def _islands(pixels_yx: Bools) -> list[Island]:
     generator = SerialContourGenerator(x, y, padded, no_mask, **_CONTOURPY_OPTIONS)
     filled = cast("tuple[list[Floats], list[np.ndarray]]", generator.filled(0.5, 2))
 
-    corner_yx = np.array([rows[0], columns[0]])
+    corner_yx = np.array([top, left])
     islands = []
     for points_xy, offsets in zip(*filled, strict=True):
         points_yx = points_xy[:, ::-1] + corner_yx

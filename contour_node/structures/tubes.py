@@ -31,8 +31,9 @@ def continuous(mask: Mask) -> Mask:
 
     # Working outwards lets a chain of short components join one after the other.
     boxes = ndimage.find_objects(found.numbers)
-    start = boxes[largest - 1][0].start
-    others.sort(key=lambda number: abs(boxes[number - 1][0].start - start))
+    starts = np.array([0, *(planes.start for planes, _, _ in boxes)])
+    distances = np.abs(starts - starts[largest])
+    others.sort(key=distances.__getitem__)
     is_loose = np.zeros(len(found.sizes), dtype=bool)
     for number in others:
         component = found.numbers == number

@@ -10,6 +10,7 @@ from rich.progress import Progress, TextColumn, track
 
 from contour_node.config.settings import Settings
 from contour_node.errors import ContourNodeError
+from contour_node.files import replace_file
 from contour_node.inference.engine import Engine
 from contour_node.models.installed import Model, Models
 from contour_node.models.manifest import Manifest
@@ -125,7 +126,7 @@ def _settle_budget(
     if path.exists():
         return Budget.model_validate_json(path.read_bytes())
     budget = choose_budget(survey, run, start, device)
-    path.write_text(budget.model_dump_json())
+    replace_file(path, [budget.model_dump_json().encode()])
     return budget
 
 

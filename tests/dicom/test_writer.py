@@ -309,3 +309,18 @@ def test_real_series_give_valid_objects(scans, tmp_path, folder):
         *result.encode_segmentations(Dialect()),
     ):
         assert errors_of(encoded, tmp_path) == []
+
+
+def test_a_seg_with_a_frame_too_many_is_caught_by_reading_back(ct_files, monkeypatch):
+    pixels_of = segmentation._dense_pixels
+
+    def with_a_stray_pixel(*arguments):
+        pixels = pixels_of(*arguments)
+        pixels[0, 0, 0] = True
+        return pixels
+
+    monkeypatch.setattr(segmentation, "_dense_pixels", with_a_stray_pixel)
+    series = read_series(ct_files)
+    result = structure_set(series, Ball=ball(series.geometry, 0, 9))
+    with pytest.raises(HoldError, match="did not read back from the SEG"):
+        result.encode_segmentations(Dialect())
