@@ -17,6 +17,7 @@ from contour_node.inference.passes import Passes
 from contour_node.models.installed import Model, Models
 from contour_node.structures.structure_set import Structure, StructureSet
 from contour_node.templates.calculator import Calculator
+from contour_node.templates.offers import IMAGE
 from contour_node.templates.providers import (
     ImageProvider,
     ModelProvider,
@@ -25,7 +26,7 @@ from contour_node.templates.providers import (
     require_suitable_scan,
 )
 from contour_node.templates.review import reviewed_structures
-from contour_node.templates.template import IMAGE, Template
+from contour_node.templates.template import Template
 
 if TYPE_CHECKING:
     from contour_node.inference.engine import Engine
@@ -79,7 +80,7 @@ class Pipeline:
             name: providers[name].provide(labels)
             for name, labels in template.labels_by_provider().items()
         }
-        calculator = Calculator(template, provided, patient.outline)
+        calculator = Calculator(template, provided, case.reference, patient.outline)
         structures = reviewed_structures(template, calculator, patient.outline)
         structure_set = StructureSet(
             template=template.name,

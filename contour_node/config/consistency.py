@@ -4,7 +4,7 @@ import ipaddress
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.settings import Settings
-from contour_node.config.templates import label_problems, missing_model_problem
+from contour_node.config.template_labels import label_problems, missing_model_problem
 from contour_node.core.modality import Modality
 from contour_node.templates.template import Template
 

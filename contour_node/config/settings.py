@@ -13,7 +13,7 @@ from contour_node.config.sections import (
     NodeKeys,
     SourceKeys,
 )
-from contour_node.config.templates import (
+from contour_node.config.template_labels import (
     label_problems,
     missing_model_problem,
     template_of_models,

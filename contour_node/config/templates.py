@@ -1,18 +1,16 @@
-"""Reading the `[template:NAME]` sections, and checking templates against the models."""
+"""Reading the `[template:NAME]` sections."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar, get_args
 
 from contour_node.config.ini import Section, split_list, suggest
 from contour_node.config.sections import TemplateKeys, read_keys
-from contour_node.core.modality import Modality
-from contour_node.models.catalogue import catalogue
-from contour_node.models.installed import Models
 from contour_node.structures.names import require_valid_name, side_of
 from contour_node.structures.nomenclature import Check, Color, RoiType, term_for
 from contour_node.templates.formulas import Name, names_in, parse
-from contour_node.templates.template import IMAGE, IMAGE_LABELS, Entry, Template
+from contour_node.templates.offers import IMAGE
+from contour_node.templates.template import Entry, Template
 
 Entries = dict[str, Entry]  # by name in lower case
 Choice = TypeVar("Choice", bound=str)
@@ -20,18 +18,6 @@ Choice = TypeVar("Choice", bound=str)
 _PREFIXES = ("structure", "helper", "color", "colour", "type", "skip_checks")
 # This stands in for a formula with a mistake, so that the rest can still be checked.
 _PLACEHOLDER_FORMULA = Name("Body", IMAGE)
-
-
-def template_of_models(name: str, model_names: list[str], models: Models) -> Template:
-    """Make a template of every label of one model, or of the models of a group."""
-    descriptions = [models.describe(model_name) for model_name in model_names]
-    entries = {}
-    for description in descriptions:
-        for label in description["labels"]:
-            formula = Name(label, provider=description["name"])
-            entries[label.lower()] = Entry(label, formula, term_for(label))
-    modality = descriptions[0]["modality"]
-    return Template(name, modality, entries)
 
 
 def read_template(section: Section, earlier: dict[str, Template]) -> Template:
@@ -52,54 +38,6 @@ def read_template(section: Section, earlier: dict[str, Template]) -> Template:
     template = Template(section.name, modality, _in_order(section, entries))
     _check_sent_structures(section, template)
     return template
-
-
-def missing_model_problem(template: Template, models: Models) -> str:
-    """Say what to do about a template's missing models, or nothing if it has all."""
-    needed = models.needed_by(template.model_names)
-    installed = models.folders()
-    missing = [name for name in needed if name not in installed]
-    if not missing:
-        return ""
-    return f"{template.name} needs a model: {models.advice_for(missing)}"
-
-
-def label_problems(template: Template, models: Models) -> Iterator[str]:
-    """Yield a message for each label that its model or the image rules lack."""
-    known_providers = {IMAGE, *models.folders(), *catalogue()}
-    for entry in template.entries.values():
-        if not entry.location:
-            continue  # nobody typed it: it was made from a model's own labels
-        for name in names_in(entry.expression):
-            if name.provider not in known_providers:
-                continue
-            problem = _label_problem(name, template.modality, models)
-            if problem:
-                yield f"{entry.location} {entry.key}: {problem}"
-
-
-def _label_problem(name: Name, modality: Modality | None, models: Models) -> str:
-    offered = _offered_labels(name.provider, models)
-    spellings = {label.lower(): label for label in offered}
-    label = spellings.get(name.label.lower())
-    if label is None:
-        hint = suggest(name.label, offered)
-        return f"{name.provider} has no {name.label}; {hint}"
-
-    modalities = offered[label]
-    if modality and modality not in modalities:
-        typed = f"{name.provider}:{name.label}"
-        return f"{typed} is for {modalities[0]}, and the template for {modality}."
-    return ""
-
-
-def _offered_labels(provider: str, models: Models) -> dict[str, tuple[Modality, ...]]:
-    """The labels of a provider, each with the modalities on which it is found."""
-    if provider == IMAGE:
-        return dict(IMAGE_LABELS)
-    description = models.describe(provider)
-    modalities = (description["modality"],)
-    return dict.fromkeys(description["labels"], modalities)
 
 
 def _check_template_name(section: Section) -> None:

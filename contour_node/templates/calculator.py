@@ -4,6 +4,7 @@ import operator
 from functools import reduce
 
 from contour_node.core.mask import Mask
+from contour_node.core.volume import Volume
 from contour_node.structures import cleaning, margins, tubes
 from contour_node.templates.formulas import Expression, Name, Operation
 from contour_node.templates.providers import Provided
@@ -23,11 +24,13 @@ class Calculator:
         self,
         template: Template,
         provided: dict[str, dict[str, Provided]],
+        volume: Volume,
         body: Mask,
     ) -> None:
         """`provided` is by the provider's name, and then by the label in lower case."""
         self._template = template
         self._provided = provided
+        self._volume = volume
         self._body = body
         self._masks: dict[str, Mask] = {}
 

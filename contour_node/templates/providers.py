@@ -18,7 +18,7 @@ from contour_node.errors import HoldError
 from contour_node.inference.guard import require_known_anatomy
 from contour_node.inference.passes import Passes
 from contour_node.models.installed import Model
-from contour_node.templates.template import IMAGE_LABELS
+from contour_node.templates.offers import IMAGE_LABELS
 
 _SPACING_SLACK_MM = 0.01  # headers round their numbers
 
@@ -33,6 +33,8 @@ class Provided:
     low_confidence: float | None = None  # below this, the planner is told
     volume_range_cc: tuple[float, float] | None = None
     is_smooth: bool = False  # its edge was not found pixel by pixel
+    warnings: tuple[str, ...] = ()  # phrases that follow its name, like those of checks
+    note: str = ""  # a sentence for the description of each ROI that is made from it
 
 
 class Provider(Protocol):

@@ -5,16 +5,7 @@ from dataclasses import dataclass
 from contour_node.core.modality import Modality
 from contour_node.structures.nomenclature import Check, Term
 from contour_node.templates.formulas import Expression, Name, names_in
-
-# The provider that needs no model, and the modalities on which it finds each label.
-IMAGE = "image"
-IMAGE_LABELS = {
-    "Body": (Modality.CT, Modality.MR),
-    "Lung_L": (Modality.CT,),
-    "Lung_R": (Modality.CT,),
-    "Bone": (Modality.CT,),
-    "Bolus": (Modality.CT,),
-}
+from contour_node.templates.offers import models_behind
 
 
 @dataclass(frozen=True)
@@ -71,4 +62,4 @@ class Template:
 
     @property
     def model_names(self) -> list[str]:
-        return [name for name in self.labels_by_provider() if name != IMAGE]
+        return models_behind(self.labels_by_provider(), self.modality)

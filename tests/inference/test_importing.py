@@ -13,7 +13,7 @@ from pydicom import dcmread
 
 from contour_node.anatomy.body import find_body
 from contour_node.config.loading import load_settings
-from contour_node.config.templates import label_problems
+from contour_node.config.template_labels import label_problems
 from contour_node.core.case import Case
 from contour_node.core.mask import union
 from contour_node.dicom.export import write_series

@@ -1,0 +1,72 @@
+"""Checking the labels that a template asks for against what providers offer."""
+
+from collections.abc import Iterator
+
+from contour_node.config.ini import suggest
+from contour_node.core.modality import Modality
+from contour_node.models.catalogue import catalogue
+from contour_node.models.installed import Models
+from contour_node.structures.nomenclature import term_for
+from contour_node.templates.formulas import Name, names_in
+from contour_node.templates.offers import IMAGE, IMAGE_LABELS
+from contour_node.templates.template import Entry, Template
+
+
+def template_of_models(name: str, model_names: list[str], models: Models) -> Template:
+    """Make a template of every label of one model, or of the models of a group."""
+    descriptions = [models.describe(model_name) for model_name in model_names]
+    entries = {}
+    for description in descriptions:
+        for label in description["labels"]:
+            formula = Name(label, provider=description["name"])
+            entries[label.lower()] = Entry(label, formula, term_for(label))
+    modality = descriptions[0]["modality"]
+    return Template(name, modality, entries)
+
+
+def missing_model_problem(template: Template, models: Models) -> str:
+    """Say what to do about a template's missing models, or nothing if it has all."""
+    needed = models.needed_by(template.model_names)
+    installed = models.folders()
+    missing = [name for name in needed if name not in installed]
+    if not missing:
+        return ""
+    return f"{template.name} needs a model: {models.advice_for(missing)}"
+
+
+def label_problems(template: Template, models: Models) -> Iterator[str]:
+    """Yield a message for each label that its model or the image rules lack."""
+    known_providers = {IMAGE, *models.folders(), *catalogue()}
+    for entry in template.entries.values():
+        if not entry.location:
+            continue  # nobody typed it: it was made from a model's own labels
+        for name in names_in(entry.expression):
+            if name.provider not in known_providers:
+                continue
+            problem = _label_problem(name, template.modality, models)
+            if problem:
+                yield f"{entry.location} {entry.key}: {problem}"
+
+
+def _label_problem(name: Name, modality: Modality | None, models: Models) -> str:
+    offered = _offered_labels(name.provider, models)
+    spellings = {label.lower(): label for label in offered}
+    label = spellings.get(name.label.lower())
+    if label is None:
+        hint = suggest(name.label, offered)
+        return f"{name.provider} has no {name.label}; {hint}"
+
+    modalities = offered[label]
+    if modality and modality not in modalities:
+        typed = f"{name.provider}:{name.label}"
+        return f"{typed} is for {modalities[0]}, and the template for {modality}."
+    return ""
+
+
+def _offered_labels(provider: str, models: Models) -> dict[str, tuple[Modality, ...]]:
+    """The labels of a provider, each with the modalities on which it is found."""
+    if provider == IMAGE:
+        return dict(IMAGE_LABELS)
+    description = models.describe(provider)
+    modalities = (description["modality"],)
+    return dict.fromkeys(description["labels"], modalities)
